@@ -1,0 +1,138 @@
+"""Reads train.csv and eval.csv, while they are being written or after a spreadsheet has saved them."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from drqv2.errors import UserError
+
+_DELIMITERS = ",;\t|"
+_NO_VALUE = {"", "na", "n/a", "#n/a", "null", "none", "-"}
+_NOT_FINITE = {"nan", "inf", "-inf"}
+_NUMBER_BY_DECIMAL_MARK = {
+    mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)([{mark}]\d*)?(?<=[\d.,])(e[+-]?\d+)?")
+    for mark, group in (".,", ",.")
+}
+_PLAIN_CHARACTERS = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\u2019": "'"})
+
+_Line = tuple[int, dict[str, str]]  # a line's number, and its cells by column
+
+
+def read_table(path: str | Path, text_columns: Collection[str] = ()) -> list[dict[str, float]]:
+    """The rows of a table of numbers with a `frame` column. A missing or empty file has none.
+
+    Empty cells, unnamed columns, `text_columns` and a half-written last line are left out.
+    """
+    path = Path(path)
+    text, _ = _whole_lines(path)
+    if not text.strip():
+        return []
+    try:
+        delimiter, lines = _split(path, text, text_columns)
+    except csv.Error as error:
+        raise UserError(f"{path} is not a CSV file: {error}") from None
+    return _numbers(path, lines, delimiter)
+
+
+def ends_mid_line(path: str | Path) -> bool:
+    """Whether `read_table` leaves out this file's last line as half-written."""
+    return bool(_whole_lines(Path(path))[1].strip())
+
+
+def _whole_lines(path: Path) -> tuple[str, str]:
+    """The file's text, split where an unfinished last line begins."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return "", ""
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise UserError(f"{path} is a spreadsheet workbook; save it as CSV")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    # A power cut can leave zeros at the end, and old editors a Ctrl-Z.
+    text = re.sub(r"\r+\n?", "\n", text.rstrip("\0\x1a")).translate(_PLAIN_CHARACTERS)
+    # What only a spreadsheet writes shows that no trainer is in the middle of a line.
+    if wide or data.startswith(codecs.BOM_UTF8) or any(sign in text for sign in ';\t"'):
+        return text, ""
+    end = text.rfind("\n") + 1
+    return text[:end], text[end:]
+
+
+def _column_names(cells: list[str]) -> list[str]:
+    return [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+
+
+def _find_header(path: Path, text: str) -> tuple[int, str]:
+    """The header's index among the lines, which titles may precede, and its delimiter."""
+    for index, line in enumerate(text.split("\n")):
+        for delimiter in _DELIMITERS:
+            if "frame" in _column_names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))):
+                return index, delimiter
+    raise UserError(f"{path} has no header with a 'frame' column")
+
+
+def _split(path: Path, text: str, text_columns: Collection[str]) -> tuple[str, list[_Line]]:
+    start, delimiter = _find_header(path, text)
+    reader = csv.reader(io.StringIO(text.split("\n", start)[-1]), delimiter=delimiter, skipinitialspace=True)
+    names = _column_names(next(reader))
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise UserError(f"{path} has two columns named {repeated[0]!r}")
+    lines = []
+    for cells in reader:
+        number = start + reader.line_num
+        cells = [cell.strip().lower() for cell in cells]
+        if not any(cells) or "frame" in cells:
+            continue
+        if any(cells[len(names) :]):
+            raise UserError(f"{path}, line {number}: {len(cells)} cells under {len(names)} column names")
+        row = {
+            name: cell
+            for name, cell in zip(names, cells, strict=False)
+            if name and name not in text_columns and cell not in _NO_VALUE
+        }
+        if "frame" not in row:
+            raise UserError(f"{path}, line {number}: the row has no frame")
+        lines.append((number, row))
+    return delimiter, lines
+
+
+def _numbers(path: Path, lines: list[_Line], delimiter: str) -> list[dict[str, float]]:
+    """Reads every cell with the one decimal mark that suits the whole file."""
+    readings, failures = [], []
+    for mark in ".,":
+        rows = []
+        for number, cells in lines:
+            try:
+                rows.append({name: _number(name, cell, mark) for name, cell in cells.items()})
+            except ValueError as error:
+                failures.append((number, str(error)))
+                break
+        else:
+            if delimiter == "," and not any("," in cell for _, cells in lines for cell in cells.values()):
+                return rows
+            readings.append(rows)
+    if not readings:
+        number, cause = max(failures, key=lambda failure: failure[0])
+        raise UserError(f"{path}, line {number}: {cause}")
+    for (number, cells), one, other in zip(lines, readings[0], readings[-1], strict=True):
+        for name, cell in cells.items():
+            if cell not in _NOT_FINITE and one[name] != other[name]:
+                raise UserError(
+                    f"{path}, line {number}: {name} {cell!r} could be {one[name]:g} or {other[name]:g}; "
+                    "save the file without thousands separators and with all its decimals"
+                )
+    return readings[0]
+
+
+def _number(column: str, cell: str, decimal_mark: str) -> float:
+    if cell in _NOT_FINITE and column != "frame":
+        return float(cell)
+    if not (_NUMBER_BY_DECIMAL_MARK[decimal_mark].fullmatch(cell) and cell.strip("+-.,")):
+        raise ValueError(f"{column} is {cell!r}, which is not a number in the format of the other cells")
+    thousands = "," if decimal_mark == "." else "."
+    return float(cell.replace(thousands, "").replace(" ", "").replace("'", "").replace(",", "."))
