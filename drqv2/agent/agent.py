@@ -1,0 +1,155 @@
+"""DrQ-v2 (Yarats, Fergus, Lazaric and Pinto, 2021): acting, and one update."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from drqv2.agent.augmentation import RandomShift
+from drqv2.agent.compilation import CompiledUpdate, Update
+from drqv2.agent.interface import Batch
+from drqv2.agent.networks import Actor, Critic, Encoder
+from drqv2.agent.noise import entropy, log_probability, noisy
+from drqv2.agent.optimizer import Adam, minimize
+from drqv2.agent.schedules import parse_schedule
+
+Metrics = dict[str, Tensor]
+
+
+class DrQV2Agent(nn.Module):
+    """Every module and optimiser that is an attribute, a subclass's too, is part of `state_dict()`."""
+
+    def __init__(
+        self,
+        obs_shape: Sequence[int],
+        action_shape: Sequence[int],
+        device: torch.device | str,
+        lr: float,
+        feature_dim: int,
+        hidden_dim: int,
+        critic_target_tau: float,
+        num_expl_steps: int,
+        update_every_steps: int,
+        stddev_schedule: str | float,
+        stddev_clip: float,
+        use_tb: bool = True,  # upstream's key; the metrics are cheap, so they are always computed
+        encoder: Callable[[tuple[int, ...]], nn.Module] | None = None,
+        augmentation: Callable[[], nn.Module] | None = None,
+    ) -> None:
+        super().__init__()
+        counting_only = "meta" in (torch.device(device).type, torch.get_default_device().type)
+        self.device = torch.device("meta" if counting_only else device)
+        (self.action_dim,) = action_shape
+        self.critic_target_tau = critic_target_tau
+        self.num_expl_steps = num_expl_steps
+        self.update_every_steps = update_every_steps
+        self.stddev = parse_schedule(stddev_schedule)
+        self.stddev_clip = stddev_clip
+        self.bf16 = False
+        self.compiled_learn: Update | None = None
+
+        # Drawn on the CPU, so that a seed gives the same first weights on every device.
+        with torch.device("meta" if counting_only else "cpu"):
+            self.augmentation = (augmentation or RandomShift)()
+            self.encoder: Any = (encoder or Encoder)(tuple(obs_shape))
+            self.actor = Actor(self.encoder.repr_dim, self.action_dim, feature_dim, hidden_dim)
+            self.critic = Critic(self.encoder.repr_dim, self.action_dim, feature_dim, hidden_dim)
+            self.critic_target = copy.deepcopy(self.critic).requires_grad_(False)
+        self.to(self.device)
+        self.encoder_opt = Adam(self.encoder.parameters(), lr)
+        self.actor_opt = Adam(self.actor.parameters(), lr)
+        self.critic_opt = Adam(self.critic.parameters(), lr)
+
+    def accelerate(self, compile: bool, precision: str) -> None:
+        self.bf16 = precision == "bf16"
+        self.compiled_learn = CompiledUpdate(self.learn, self, self.device) if compile else None
+
+    @torch.no_grad()
+    def act(self, obs: np.ndarray, step: int, eval_mode: bool) -> np.ndarray:
+        if not eval_mode and step < self.num_expl_steps:
+            return torch.empty(self.action_dim, device=self.device).uniform_(-1, 1).cpu().numpy()
+        pixels = torch.tensor(obs[None], device=self.device).contiguous(memory_format=torch.channels_last)
+        self.encoder.eval()  # for encoders with dropout or batch statistics
+        action = self.actor(self.encoder(pixels))[0]
+        self.encoder.train()
+        if not eval_mode:
+            action = noisy(action, self.stddev(step))
+        return action.cpu().numpy()
+
+    def update(self, batch: Batch, step: int) -> Metrics:
+        # As a tensor, the deviation is an input of the compiled graph and not a constant in it.
+        stddev = torch.full((), self.stddev(step), device=self.device)
+        return (self.compiled_learn or self.learn)(batch, stddev)
+
+    def learn(self, batch: Batch, stddev: Tensor) -> Metrics:
+        h = self.encode(batch.obs)
+        with torch.no_grad():
+            next_h = self.encode(batch.next_obs)
+        critic_metrics = self.update_critic(batch, h, next_h, stddev)
+        actor_metrics = self.update_actor(h.detach(), stddev)
+        self.update_target()
+        metrics = {"batch_reward": batch.reward, **critic_metrics, **actor_metrics}
+        return {name: value.detach().mean() for name, value in metrics.items()}
+
+    def encode(self, obs: Tensor) -> Tensor:
+        obs = self.augmentation(obs)
+        if not self.bf16:
+            return self.encoder(obs)
+        # The encoder alone: it is most of the work, and bf16 would round a value of 100 to the nearest 0.5.
+        with torch.autocast(self.device.type, torch.bfloat16):
+            return self.encoder(obs).float()
+
+    def critic_loss(self, batch: Batch, h: Tensor, next_h: Tensor, stddev: Tensor) -> tuple[Tensor, Metrics]:
+        with torch.no_grad():
+            next_action = noisy(self.actor(next_h), stddev, self.stddev_clip)
+            y = batch.reward + batch.discount * torch.minimum(*self.critic_target(next_h, next_action))
+        q1, q2 = self.critic(h, batch.action)
+        loss = mse_loss(q1, y) + mse_loss(q2, y)
+        return loss, {"critic_target_q": y, "critic_q1": q1, "critic_q2": q2, "critic_loss": loss}
+
+    def update_critic(self, batch: Batch, h: Tensor, next_h: Tensor, stddev: Tensor) -> Metrics:
+        loss, metrics = self.critic_loss(batch, h, next_h, stddev)
+        minimize(loss, self.encoder_opt, self.critic_opt)
+        return metrics
+
+    def update_actor(self, h: Tensor, stddev: Tensor) -> Metrics:
+        mean = self.actor(h)
+        action = noisy(mean, stddev, self.stddev_clip)
+        loss = -torch.minimum(*self.critic(h, action)).mean()
+        minimize(loss, self.actor_opt)
+        return {
+            "actor_loss": loss,
+            "actor_logprob": log_probability(action.detach(), mean.detach(), stddev),
+            "actor_ent": entropy(self.action_dim, stddev),
+        }
+
+    @torch.no_grad()
+    def update_target(self) -> None:
+        target: list[Tensor] = list(self.critic_target.parameters())
+        torch._foreach_lerp_(target, list(self.critic.parameters()), self.critic_target_tau)
+
+    def policy_state_dict(self) -> dict[str, Any]:
+        return {
+            part: {name: tensor.contiguous() for name, tensor in getattr(self, part).state_dict().items()}
+            for part in ("encoder", "actor")
+        }
+
+    def load_policy_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.encoder.load_state_dict(state["encoder"])
+        self.actor.load_state_dict(state["actor"])
+
+    def get_extra_state(self) -> dict[str, Any]:
+        """A subclass's torch.optim optimisers, which are not modules."""
+        return {
+            name: value.state_dict()
+            for name, value in vars(self).items()
+            if isinstance(value, torch.optim.Optimizer)
+        }
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            getattr(self, name).load_state_dict(value)

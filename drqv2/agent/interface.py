@@ -1,0 +1,47 @@
+"""What the trainer gives an agent, and what it asks of one."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Batch(NamedTuple):
+    """Transitions on the agent's device, valid until the next update."""
+
+    obs: Tensor  # uint8 (batch, frame_stack * 3, height, width), channels-last in memory
+    action: Tensor  # (batch, actions)
+    reward: Tensor  # (batch, 1): the discounted n-step sum
+    discount: Tensor  # (batch, 1): the weight of next_obs's value
+    next_obs: Tensor
+    extras: Mapping[str, Tensor] = MappingProxyType({})
+
+
+class Agent(Protocol):
+    """Anything that `agent._target_` may name. Randomness must come from torch's global generators."""
+
+    update_every_steps: int
+
+    def act(self, obs: np.ndarray, step: int, eval_mode: bool) -> np.ndarray:
+        """A float32 action in [-1, 1] for one uint8 observation. With `eval_mode`, nothing is drawn."""
+
+    def update(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        """Learn from one batch. The metrics are 0-d tensors on the device, valid until the next update."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything that an exact resume needs, as tensors and plain values."""
+
+    def load_state_dict(self, state: Mapping[str, Any], /) -> Any: ...
+
+    def policy_state_dict(self) -> dict[str, Any]:
+        """Only what `act` needs."""
+
+    def load_policy_state_dict(self, state: Mapping[str, Any], /) -> None: ...
+
+
+def stack_channels(frames: Tensor) -> Tensor:
+    """Copy the replay's (batch, stack, height, width, colours) to (batch, stack * colours, height, width)."""
+    return torch.cat(frames.unbind(1), dim=-1).permute(0, 3, 1, 2)

@@ -1,0 +1,82 @@
+"""The encoder, actor and critic. Their weights have upstream's names and shapes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from drqv2.errors import UserError
+
+
+class Encoder(nn.Module):
+    """3x3 convolutions from pixels in 0..255 to `repr_dim` features. The first has stride 2."""
+
+    def __init__(self, obs_shape: Sequence[int], channels: int = 32, layers: int = 4) -> None:
+        super().__init__()
+        if not all(isinstance(size, int) and size > 0 for size in (channels, layers)):
+            raise UserError(
+                f"the encoder's channels and layers must be positive integers, not {channels!r} and {layers!r}"
+            )
+        colours, height, width = obs_shape
+        smallest = 4 * layers - 1
+        if min(height, width) < smallest:
+            raise UserError(f"an encoder of {layers} layers needs an image_size of at least {smallest}")
+        self.repr_dim = channels * ((height - smallest) // 2 + 1) * ((width - smallest) // 2 + 1)
+
+        self.convnet = nn.Sequential(nn.Conv2d(colours, channels, 3, stride=2), nn.ReLU(inplace=True))
+        for _ in range(layers - 1):
+            self.convnet.extend([nn.Conv2d(channels, channels, 3), nn.ReLU(inplace=True)])
+        self.apply(init_orthogonal)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.convnet(obs / 255 - 0.5).flatten(1)
+
+
+class Actor(nn.Module):
+    """Features to the mean action."""
+
+    def __init__(self, repr_dim: int, action_dim: int, feature_dim: int, hidden_dim: int) -> None:
+        super().__init__()
+        self.trunk = trunk(repr_dim, feature_dim)
+        self.policy = mlp(feature_dim, hidden_dim, action_dim)
+
+    def forward(self, h: Tensor) -> Tensor:
+        return torch.tanh(self.policy(self.trunk(h)))
+
+
+class Critic(nn.Module):
+    """Features and an action to two estimates of its value."""
+
+    def __init__(self, repr_dim: int, action_dim: int, feature_dim: int, hidden_dim: int) -> None:
+        super().__init__()
+        self.trunk = trunk(repr_dim, feature_dim)
+        self.Q1 = mlp(feature_dim + action_dim, hidden_dim, 1)
+        self.Q2 = mlp(feature_dim + action_dim, hidden_dim, 1)
+
+    def forward(self, h: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = torch.cat([self.trunk(h), action], dim=-1)
+        return self.Q1(inputs), self.Q2(inputs)
+
+
+def trunk(repr_dim: int, feature_dim: int) -> nn.Sequential:
+    layers = nn.Sequential(nn.Linear(repr_dim, feature_dim), nn.LayerNorm(feature_dim), nn.Tanh())
+    return layers.apply(init_orthogonal)
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    layers = nn.Sequential(
+        nn.Linear(inputs, hidden),
+        nn.ReLU(inplace=True),
+        nn.Linear(hidden, hidden),
+        nn.ReLU(inplace=True),
+        nn.Linear(hidden, outputs),
+    )
+    return layers.apply(init_orthogonal)
+
+
+def init_orthogonal(layer: nn.Module) -> None:
+    if isinstance(layer, nn.Linear | nn.Conv2d) and not layer.weight.is_meta:
+        nn.init.orthogonal_(layer.weight, gain=2**0.5 if isinstance(layer, nn.Conv2d) else 1)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)

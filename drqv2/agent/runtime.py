@@ -1,0 +1,40 @@
+"""Process-wide settings for torch and the allocator, and the memory that an update then keeps."""
+
+import ctypes
+import math
+import os
+import platform
+from collections.abc import Sequence
+
+import torch
+
+# From glibc's malloc.h
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
+
+
+def configure_torch(device: torch.device, threads: int, precision: str, deterministic: bool) -> None:
+    """Call once, before the first tensor is put on the device."""
+    torch.set_num_threads(threads)
+    # By default cuDNN uses TF32 on the cards that have it, so fp32 would differ from card to card.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
+    torch.backends.cudnn.benchmark = not deterministic
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    if deterministic != torch.are_deterministic_algorithms_enabled():  # the setter imports the compiler
+        torch.use_deterministic_algorithms(deterministic)
+    if device.type == "cpu":
+        keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large activation to the kernel, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def activation_bytes(obs_shape: Sequence[int], batch_size: int, hidden_dim: int = 1024) -> int:
+    """Host memory that CPU updates keep, beyond the weights, their gradients and Adam's state."""
+    return 30_000_000 + batch_size * (32 * math.prod(obs_shape) + 32 * hidden_dim)
