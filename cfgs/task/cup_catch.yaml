@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - tier/easy
+  - _self_
+
+task_name: cup_catch

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - tier/medium
+  - _self_
+
+task_name: quadruped_run
+replay_buffer_size: 100000

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - tier/medium
+  - _self_
+
+task_name: reacher_easy

@@ -1,0 +1,39 @@
+"""Rendering through cameras that are kept, since building one costs more than a GPU's render."""
+
+from typing import Any
+
+import numpy as np
+
+from drqv2.envs.simulator import Camera
+from drqv2.errors import UserError
+
+VIDEO_SIZE = 256
+
+
+class Cameras:
+    """The views of one compiled model. They share its GL context, which `physics.free()` releases."""
+
+    def __init__(self, physics: Any, image_size: int) -> None:
+        self._physics = physics
+        self._kept: dict[tuple[int | str, int], Camera] = {}
+        self._fit_framebuffer(max(image_size, VIDEO_SIZE))
+
+    def check(self, camera: int | str) -> None:
+        model = self._physics.model
+        names = [model.id2name(index, "camera") for index in range(model.ncam)]
+        if isinstance(camera, bool) or (camera not in names and camera not in range(model.ncam)):
+            choices = ", ".join(f"{index} ({name})" for index, name in enumerate(names))
+            raise UserError(f"camera={camera!r} is not one of this task's cameras: {choices}")
+
+    def render(self, camera: int | str, size: int) -> np.ndarray:
+        if (camera, size) not in self._kept:
+            if size > self._physics.model.vis.global_.offwidth:
+                self._fit_framebuffer(size)
+            self._kept[camera, size] = Camera(self._physics, size, size, camera)
+        return self._kept[camera, size].render().copy()  # the camera reuses its buffer
+
+    def _fit_framebuffer(self, size: int) -> None:
+        settings = self._physics.model.vis.global_
+        settings.offwidth = settings.offheight = size
+        if self._physics._contexts:  # made for the old size; dm_control makes new ones when next asked
+            self._physics._free_rendering_contexts()

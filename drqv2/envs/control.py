@@ -1,0 +1,118 @@
+"""A DeepMind Control task, as the agent meets it: repeated actions in [-1, 1], and images."""
+
+from typing import Any
+
+import numpy as np
+
+from drqv2.envs.cameras import VIDEO_SIZE, Cameras
+from drqv2.envs.interface import Step
+from drqv2.envs.simulator import PhysicsError, load_simulator
+from drqv2.envs.tasks import Task
+from drqv2.errors import DivergenceError
+
+UNBOUNDED = 1e10  # how MuJoCo reports an actuator without limits
+
+
+class ControlEnvironment:
+    """Implements `Environment`. A reset rebuilds all of the physics from one random state."""
+
+    def __init__(
+        self,
+        task: Task,
+        *,
+        seed: int,
+        action_repeat: int,
+        image_size: int,
+        camera: int | str,
+        episode_frames: int,
+    ) -> None:
+        self._action_repeat = action_repeat
+        self._image_size = image_size
+        self._camera = camera
+        self._episode_frames = episode_frames
+        self._frames_left = 0
+
+        self._random = np.random.RandomState()
+        self.seed(seed)
+        self._simulator = load_simulator(task, self._random)
+        self._adopt_physics()
+        self._cameras.check(camera)
+
+        bounds = self._simulator.action_spec()
+        self._low = np.where(bounds.minimum <= -UNBOUNDED, -1, bounds.minimum).astype(np.float32)
+        high = np.where(bounds.maximum >= UNBOUNDED, 1, bounds.maximum).astype(np.float32)
+        self._half_range = (high - self._low).astype(np.float64) / 2
+
+        self.action_shape: tuple[int, ...] = bounds.shape
+        self.frame_shape: tuple[int, ...] = (image_size, image_size, 3)
+
+    @property
+    def physics(self) -> Any:
+        """dm_control's `Physics`. Manipulation tasks replace it at every reset."""
+        return self._simulator.physics
+
+    def reset(self) -> Step:
+        try:
+            self._simulator.reset()
+        except PhysicsError as error:
+            raise DivergenceError(f"the physics diverged during a reset: {error}") from error
+        if self.physics is not self._adopted_physics:
+            self._adopt_physics()
+        self._frames_left = self._episode_frames
+        return self._observe(reward=0.0, discount=1.0, frames=0)
+
+    def step(self, action: np.ndarray) -> Step:
+        if not self._frames_left:
+            raise RuntimeError("no episode is under way; call reset() first")
+        control = self._to_control(action)
+        reward, discount, frames = 0.0, 1.0, 0
+        while frames < self._action_repeat and self._frames_left:
+            try:
+                outcome = self._simulator.step(control)
+            except PhysicsError as error:
+                self._frames_left = 0
+                raise DivergenceError(f"the physics diverged: {error}") from error
+            reward += discount * float(outcome.reward)
+            discount *= float(outcome.discount)
+            frames += 1
+            self._frames_left = 0 if outcome.last() else self._frames_left - 1
+        return self._observe(reward, discount, frames)
+
+    def seed(self, seed: int) -> None:
+        self._random.seed(seed % 2**32)  # all that a RandomState takes
+
+    def render(self, size: int = VIDEO_SIZE) -> np.ndarray:
+        return self._cameras.render(0, size)
+
+    def state_dict(self) -> dict[str, Any]:
+        algorithm, key, *position = self._random.get_state()
+        return {"random": [algorithm, np.asarray(key).tolist(), *position]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._random.set_state(tuple(state["random"]))
+        self._frames_left = 0
+
+    def close(self) -> None:
+        self.physics.free()
+
+    def _adopt_physics(self) -> None:
+        self._adopted_physics = self.physics
+        self._cameras = Cameras(self.physics, self._image_size)
+
+    def _to_control(self, action: np.ndarray) -> np.ndarray:
+        action = np.asarray(action, dtype=np.float64)
+        if action.shape != self.action_shape:
+            raise ValueError(f"expected an action of shape {self.action_shape}, not {action.shape}")
+        if not np.isfinite(action).all():
+            raise DivergenceError(f"the action is not finite: {action.tolist()}")
+        return (self._low + self._half_range * (action + 1)).astype(np.float32)
+
+    def _observe(self, reward: float, discount: float, frames: int) -> Step:
+        return Step(
+            frame=self._cameras.render(self._camera, self._image_size),
+            reward=reward,
+            discount=discount,
+            last=not self._frames_left,
+            extras={"physics_state": self.physics.get_state().astype(np.float32)},
+            frames=frames,
+        )

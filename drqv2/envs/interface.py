@@ -1,0 +1,44 @@
+"""What the trainer asks of an environment."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+
+class Step(NamedTuple):
+    """What a reset or an action led to. The arrays belong to the caller."""
+
+    frame: np.ndarray  # one image: (height, width, 3), uint8
+    reward: float
+    discount: float  # 0 at a true termination; a time limit leaves it at 1
+    last: bool
+    extras: dict[str, np.ndarray]  # "physics_state", and whatever wrappers add
+    frames: int  # simulator control steps taken; 0 after a reset
+
+
+class Environment(Protocol):
+    """A task seen through a camera. Create, use and close it on one thread, which owns its GL context."""
+
+    @property
+    def action_shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]: ...
+
+    def reset(self) -> Step: ...
+
+    def step(self, action: np.ndarray) -> Step:
+        """Take an action in [-1, 1]. Raises `DivergenceError` if the physics blows up."""
+
+    def seed(self, seed: int) -> None:
+        """Make the episodes from the next reset on depend on `seed` alone."""
+
+    def render(self, size: int = 256) -> np.ndarray:
+        """An image for videos: (size, size, 3), uint8."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain Python values that decide all later episodes. Take it between episodes."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+    def close(self) -> None: ...

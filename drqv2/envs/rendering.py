@@ -1,0 +1,100 @@
+"""Finding an OpenGL backend that works here, before dm_control is imported and settles on one."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from drqv2.errors import UserError
+
+BACKENDS = ("egl", "osmesa", "glfw")  # in order of preference
+SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swrast", "swiftshader", "software")
+PROBE_TIMEOUT_SECONDS = 60
+HOW_TO_INSTALL = (
+    "On Debian or Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1 libopengl0 libgl1-mesa-dri "
+    "(or libosmesa6). With conda: conda install -c conda-forge mesalib libegl libgl libopengl"
+)
+
+
+@dataclass(frozen=True)
+class Renderer:
+    backend: str  # as in MUJOCO_GL
+    name: str  # as the driver reports it
+    software: bool
+
+
+class _ProbeError(Exception):
+    """A backend does not render; the message says why."""
+
+
+_lock = threading.Lock()
+_chosen: Renderer | None = None
+
+
+def choose_renderer(cuda_device: int | None = None) -> Renderer:
+    """Pick the backend for this process and its children. The first call decides.
+
+    `MUJOCO_GL` and `MUJOCO_EGL_DEVICE_ID` are honoured. Otherwise EGL renders on `cuda_device`, which is
+    numbered as torch numbers it.
+    """
+    global _chosen
+    with _lock:
+        if _chosen is None:
+            _chosen = _find_renderer(cuda_device)
+        return _chosen
+
+
+def _find_renderer(cuda_device: int | None) -> Renderer:
+    requested = os.environ.get("MUJOCO_GL", "").strip().lower()
+    if requested and requested not in BACKENDS:
+        raise UserError(f"MUJOCO_GL={os.environ['MUJOCO_GL']!r} is not one of {', '.join(BACKENDS)}")
+
+    failures = []
+    for backend in [requested] if requested else BACKENDS:
+        try:
+            found = _probe(backend, cuda_device)
+        except _ProbeError as error:
+            failures.append(f"{backend}: {error}")
+            continue
+        software = any(word in found["name"].lower() for word in SOFTWARE_RENDERERS)
+        _export(backend, found.get("egl_device"))
+        return Renderer(backend, found["name"], software)
+
+    problem = f"MUJOCO_GL={requested} does not render" if requested else "no OpenGL backend renders"
+    raise UserError(f"{problem} here ({'; '.join(failures)}). {HOW_TO_INSTALL}")
+
+
+def _probe(backend: str, cuda_device: int | None) -> dict[str, Any]:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("probe.py")), backend]
+    if cuda_device is not None:
+        command.append(str(cuda_device))
+    try:
+        child = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=PROBE_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise _ProbeError(f"the driver hung for {PROBE_TIMEOUT_SECONDS} s") from None
+    if child.returncode < 0:
+        raise _ProbeError(f"the driver crashed with signal {-child.returncode}")
+    if child.returncode:
+        raise _ProbeError(child.stderr.strip().rpartition("\n")[2])
+    return json.loads(child.stdout.splitlines()[-1])
+
+
+def _export(backend: str, egl_device: int | None) -> None:
+    os.environ["MUJOCO_GL"] = backend
+    if backend != "glfw":
+        os.environ["PYOPENGL_PLATFORM"] = backend  # dm_control refuses any other value
+    if egl_device is not None:
+        os.environ["MUJOCO_EGL_DEVICE_ID"] = str(egl_device)
+    # Render on the calling thread. dm_control's own render thread is gone by the time it cleans up at exit.
+    os.environ["DISABLE_RENDER_THREAD_OFFLOADING"] = "1"

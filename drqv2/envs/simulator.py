@@ -1,0 +1,50 @@
+"""Loading dm_control's tasks. Choose the renderer before importing this module."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from drqv2.envs.tasks import MANIPULATION, Task
+
+
+@contextmanager
+def _quiet_logging() -> Iterator[None]:
+    """dm_control narrates its import through absl, which also gives a bare root logger a handler."""
+    import absl.logging
+
+    absl.logging.get_absl_logger().setLevel(logging.WARNING)
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
+
+
+with _quiet_logging():
+    from dm_control.mujoco.engine import Camera
+    from dm_control.rl.control import PhysicsError
+
+__all__ = ["Camera", "PhysicsError", "load_simulator"]
+
+
+def load_simulator(task: Task, random: np.random.RandomState) -> Any:
+    """The task as a dm_env environment without a time limit, which draws from `random` alone."""
+    with _quiet_logging():
+        if task.domain != MANIPULATION:
+            from dm_control import suite
+
+            return suite.load(task.domain, task.name, {"random": random, "time_limit": math.inf})
+
+        from dm_control import composer
+        from dm_control.manipulation.shared import registry
+
+        # The "features" variant is the same scene as "vision", without a render after every control step.
+        scene = registry.get_constructor(f"{task.name}_features")()
+        for observable in scene.observables.values():
+            observable.enabled = False
+        return composer.Environment(scene, random_state=random)

@@ -1,0 +1,97 @@
+"""Changing an environment from the outside, in a way that survives a resume."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from drqv2.envs.interface import Environment, Step
+from drqv2.errors import UserError
+
+
+class Wrapper:
+    """Passes everything on to `env`. Override `observe`, `begin_episode` or any other method.
+
+    Draw random numbers from `self.rng`, which is seeded and snapshotted with the environment. Name any
+    other attribute that outlives an episode in `saved_attributes`; it must hold plain Python values.
+    """
+
+    saved_attributes: tuple[str, ...] = ()
+
+    def __init__(self, env: Environment) -> None:
+        self.env = env
+        self._depth: int = env._depth + 1 if isinstance(env, Wrapper) else 1
+        self._seed_rng(0)
+
+    def begin_episode(self) -> None:
+        """Called before each reset."""
+
+    def observe(self, step: Step) -> Step:
+        """Called on what every reset and step returns."""
+        return step
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return self.env.action_shape
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return self.env.frame_shape
+
+    def reset(self) -> Step:
+        self.begin_episode()
+        return self.observe(self.env.reset())
+
+    def step(self, action: np.ndarray) -> Step:
+        return self.observe(self.env.step(action))
+
+    def seed(self, seed: int) -> None:
+        self.env.seed(seed)
+        self._seed_rng(seed)
+
+    def render(self, size: int = 256) -> np.ndarray:
+        return self.env.render(size)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "env": self.env.state_dict(),
+            "rng": self.rng.bit_generator.state,
+            "attributes": deepcopy({name: getattr(self, name) for name in self.saved_attributes}),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.env.load_state_dict(state["env"])
+        self.rng.bit_generator.state = state["rng"]
+        for name, value in state["attributes"].items():
+            setattr(self, name, deepcopy(value))
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _seed_rng(self, seed: int) -> None:
+        self.rng = np.random.default_rng([seed, self._depth])  # stacked wrappers draw different numbers
+
+
+class ColorTint(Wrapper):
+    """Scales each colour channel by a factor within 1 ± `strength`, drawn anew for every episode."""
+
+    def __init__(self, env: Environment, strength: float = 0.3) -> None:
+        if not 0 <= strength <= 1:
+            raise UserError(f"ColorTint's strength must be between 0 and 1, not {strength}")
+        super().__init__(env)
+        self.strength = strength
+        self._gains = np.ones(3)
+
+    def begin_episode(self) -> None:
+        self._gains = self.rng.uniform(1 - self.strength, 1 + self.strength, size=3)
+
+    def observe(self, step: Step) -> Step:
+        return step._replace(
+            frame=self._tint(step.frame), extras={**step.extras, "tint": self._gains.astype(np.float32)}
+        )
+
+    def render(self, size: int = 256) -> np.ndarray:
+        return self._tint(self.env.render(size))
+
+    def _tint(self, image: np.ndarray) -> np.ndarray:
+        return np.minimum(image * self._gains, 255).astype(np.uint8)
