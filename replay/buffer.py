@@ -1,0 +1,253 @@
+"""The replay buffer."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from replay.checkpoint import FORMAT, Checkpoint
+from replay.checks import StepChecks
+from replay.layout import Layout
+from replay.limits import memory_limit
+from replay.loader import Loader
+from replay.open_episode import Encoder, OpenEpisode
+from replay.pool import Pool
+from replay.region import Region
+from replay.sampling import Batch
+from replay.settings import Settings
+from replay.store import Store
+
+
+class ReplayShrunkWarning(UserWarning):
+    """The buffer ran out of room before it held `capacity` transitions."""
+
+
+@dataclass(frozen=True)
+class Stats:
+    transitions: int
+    reserved_bytes: int
+    """Everything but the batch slots. Fixed at the start, and never more than `memory_bytes`."""
+    used_bytes: int
+    """The frames held, with their rows of the index and their references."""
+    slot_bytes: int
+    needed_bytes: int
+    """The budget that would hold the full capacity of frames like those held, with a tenth to spare."""
+    shrunken: bool
+
+
+class _Parts(NamedTuple):
+    store: Store
+    slots: Region
+    pool: Pool
+    loader: Loader
+    encoder: Encoder | None
+    episodes: list[OpenEpisode]
+
+
+class ReplayBuffer:
+    """Stores each frame once in memory reserved up front, and samples stacks and n-step sums from it.
+
+    `Settings` lists the keywords. One thread adds and samples.
+    """
+
+    def __init__(
+        self, capacity: int, frame_shape: Sequence[int], action_shape: Sequence[int], **options: Any
+    ):
+        self.settings = s = Settings(capacity, tuple(frame_shape), tuple(action_shape), **options)
+        self.layout = layout = Layout(s)
+        self._checks = StepChecks(s)
+        # Shared memory maps without complaint however large it is; the kill comes when it is touched.
+        needed, limit = layout.slot_bytes + (0 if s.directory else layout.reserved_bytes), memory_limit()
+        if needed > limit.available:
+            raise MemoryError(
+                f"the replay needs {needed / 1e9:.3g} GB but {limit.source} has {limit.available / 1e9:.3g} GB "
+                "available: lower capacity or memory_bytes, or use codec='compressed' or directory=..."
+            )
+        store, slots = Store(layout), Region.reserve(layout.batch_slots)
+        with store.region.file, slots.file:  # the mappings alone keep the memory from here on
+            pool = Pool(store.region, slots, store.decoder, s.num_workers)
+        encoder = Encoder(store.references, s.compression_level) if s.compresses else None
+        episodes = [OpenEpisode(env, s, store.region, encoder) for env in range(s.num_envs)]
+        loader = Loader(layout, store.ring, slots, pool)
+        self._open_parts: _Parts | None = _Parts(store, slots, pool, loader, encoder, episodes)
+
+    def start_episode(
+        self,
+        frame: ArrayLike,
+        *,
+        env: int = 0,
+        extras: Mapping[str, ArrayLike] | None = None,
+        earlier: Iterable[ArrayLike] = (),
+    ) -> None:
+        """Begin with the image after a reset.
+
+        `earlier` are the frames before it in the first stack, oldest first. The oldest given fills the rest.
+        """
+        episode, values = self._episode(env), self._checks.extras(extras)
+        frames = [self._checks.frame(each) for each in (*earlier, frame)]
+        if len(frames) > self.settings.frame_stack:
+            raise ValueError(f"a stack of {self.settings.frame_stack} has no room for {len(frames)} frames")
+        if episode.is_open:
+            raise RuntimeError("the last episode is still open: add with last=True, or call end_episode()")
+        episode.is_open = True
+        for each in frames:
+            self._stage(episode, each, values, is_step=False)
+
+    def add(
+        self,
+        frame: ArrayLike,
+        action: ArrayLike,
+        reward: float,
+        discount: float,
+        last: bool = False,
+        *,
+        env: int = 0,
+        extras: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        """Store an action and what it led to. `discount` is the environment's: 0 only if it terminated."""
+        episode, checked = self._episode(env), self._checks.frame(frame)
+        values = self._checks.step(action, reward, discount) | self._checks.extras(extras)
+        if not episode.is_open:
+            raise RuntimeError("no episode is open: call start_episode() first")
+        if episode.steps == self.layout.open_steps:
+            limit = "capacity" if episode.steps == self.settings.capacity else "max_episode_steps"
+            raise ValueError(
+                f"the episode is longer than {limit}={episode.steps}; end_episode() keeps that much"
+            )
+        self.check_workers()
+        self._stage(episode, checked, values, is_step=True)
+        if last:
+            self.end_episode(env)
+        elif self.settings.sample_unfinished:
+            self._commit(episode)
+
+    def end_episode(self, env: int = 0) -> None:
+        """End the open episode, if there is one, at its latest step."""
+        episode = self._episode(env)
+        if episode.steps:
+            self._commit(episode)
+        episode.clear()
+        episode.is_open = False
+
+    def sample(self) -> Batch:
+        """The next batch. Its pixels are a view of a batch slot, valid until the next call."""
+        return self._parts.loader.next()
+
+    def __len__(self) -> int:
+        return self._parts.store.ring.transitions
+
+    def stats(self) -> Stats:
+        store, layout = self._parts.store, self.layout
+        rows, frame_bytes = store.ring.head - store.ring.tail, store.ring.frame_bytes_used
+        return Stats(
+            transitions=len(self),
+            reserved_bytes=layout.reserved_bytes,
+            used_bytes=frame_bytes + rows * layout.row_bytes + store.references.used_bytes,
+            slot_bytes=layout.slot_bytes,
+            needed_bytes=layout.budget_for(min(1.1 * frame_bytes / max(rows, 1), self.settings.frame_bytes)),
+            shrunken=store.ring.shrunken,
+        )
+
+    @property
+    def worker_pids(self) -> list[int]:
+        return self._parts.pool.pids
+
+    @property
+    def batch_slots(self) -> np.ndarray:
+        """The memory that every batch's pixels are views of, for pinning."""
+        return self._parts.slots.arrays["frames"]
+
+    def check_workers(self) -> None:
+        """Raise `WorkerError` if a worker has died. `add` and `sample` do so too."""
+        self._parts.pool.check()
+
+    def checkpoint(self) -> Checkpoint:
+        """Plain values that `restore` turns back into the present contents. Open episodes are not in it."""
+        return self._parts.store.checkpoint() | {"batches": self._parts.loader.served}
+
+    def sync(self) -> None:
+        """Make sure that what the checkpoints so far need has reached the disk."""
+        self._parts.store.journal.sync()
+
+    def prune(self, keep: Iterable[Checkpoint]) -> None:
+        """Delete the saved segments that neither these checkpoints nor the present contents need."""
+        self._parts.store.prune(keep)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Fill a new buffer from `save_to`, and discard what was saved after the checkpoint.
+
+        After `SavedReplayError` the buffer is still empty and the files are untouched.
+        """
+        store = self._parts.store
+        if store.ring.head or any(episode.is_open for episode in self._parts.episodes):
+            raise RuntimeError("only a new buffer can be restored")
+        store.restore(checkpoint)
+        self._parts.loader.served = checkpoint["batches"]
+
+    def close(self) -> None:
+        """Stop the workers and give the memory back."""
+        parts, self._open_parts = self._open_parts, None
+        if parts:
+            parts.pool.close()
+            if parts.encoder:
+                parts.encoder.thread.shutdown(cancel_futures=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the contents, still compressed, with no episode open."""
+        if self.settings.save_to is not None:
+            raise TypeError("a buffer with save_to is saved by checkpoint(), not by pickling")
+        state = {"format": FORMAT, "settings": asdict(self.settings), "batches": self._parts.loader.served}
+        return state | {"contents": self._parts.store.contents()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > FORMAT:
+            raise ValueError(f"this pickled replay has format {state['format']}, newer than {FORMAT}")
+        ReplayBuffer.__init__(self, **state["settings"])
+        self._parts.store.set_contents(state["contents"])
+        self._parts.loader.served = state["batches"]
+
+    @property
+    def _parts(self) -> _Parts:
+        if self._open_parts is None:
+            raise RuntimeError("the buffer is closed")
+        return self._open_parts
+
+    def _episode(self, env: int) -> OpenEpisode:
+        if not 0 <= env < self.settings.num_envs:
+            raise ValueError(f"env must be from 0 to {self.settings.num_envs - 1}, not {env}")
+        return self._parts.episodes[env]
+
+    def _stage(
+        self, episode: OpenEpisode, frame: np.ndarray, values: Mapping[str, Any], is_step: bool
+    ) -> None:
+        if self.settings.compresses and not episode.rows:
+            waiting = [other.generation for other in self._parts.episodes if other.rows]
+            episode.generation = self._parts.store.references.choose(frame, waiting)
+        episode.append(frame, values, is_step)
+
+    def _commit(self, episode: OpenEpisode) -> None:
+        store, loader = self._parts.store, self._parts.loader
+        was_shrunken = store.ring.shrunken
+        loader.discard_prefetch()
+        store.append(episode.run())
+        episode.clear()
+        loader.prefetch()
+        if store.ring.shrunken and not was_shrunken:
+            warnings.warn(self._why_shrunken(), ReplayShrunkWarning, stacklevel=3)
+
+    def _why_shrunken(self) -> str:
+        ring, s = self._parts.store.ring, self.settings
+        if ring.frame_bytes_used / ring.arena_bytes > (ring.head - ring.tail) / ring.rows:
+            cure = f"memory_bytes={self.stats().needed_bytes:_} would hold them all"
+        else:
+            cure = f"its episodes are shorter than min_episode_steps={s.min_episode_steps}"
+        return f"the replay is full at {len(self):,} of {s.capacity:,} transitions, so the oldest leave early: {cure}"

@@ -1,0 +1,71 @@
+"""Lossless coding of single frames: zstd, with earlier frames as its dictionary (the reference).
+
+A frame depends on its reference alone, so any frame can be decoded without its neighbours.
+"""
+
+import numpy as np
+import zstandard
+
+from replay.region import Region
+
+
+def _dictionary(reference: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(reference, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+
+
+def compressor(reference: bytes, level: int) -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(level=level, dict_data=_dictionary(reference))
+
+
+def _decompressor(reference: np.ndarray) -> zstandard.ZstdDecompressor:
+    return zstandard.ZstdDecompressor(dict_data=_dictionary(reference.tobytes()))
+
+
+def decode_run(packed: np.ndarray, sizes: np.ndarray, reference: np.ndarray, frame_bytes: int) -> np.ndarray:
+    """Frames that lie end to end and share a reference, as rows of raw bytes."""
+    decompress = _decompressor(reference).decompress
+    frames = np.empty((len(sizes), frame_bytes), np.uint8)
+    for frame, stored in zip(frames, np.split(packed, np.cumsum(sizes)[:-1]), strict=True):
+        frame[:] = stored if stored.size == frame_bytes else np.frombuffer(decompress(stored.data), np.uint8)
+    return frames
+
+
+class Decoder:
+    """Turns stored frames back into pixels, following the references in shared storage as they change."""
+
+    def __init__(self, storage: Region) -> None:
+        self._references = storage.arrays["references"]
+        self._sizes = storage.arrays["reference_sizes"]
+        self._writes = storage.arrays["reference_writes"]
+        # Every slot gets a full-sized copy now, so that memory does not grow as the slots fill.
+        self._decompressors = [_decompressor(reference) for reference in self._references]
+        self._loaded = np.zeros_like(self._writes)
+
+    def decode(
+        self,
+        source: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        slots: np.ndarray,
+        out: np.ndarray,
+        places: np.ndarray | None = None,
+    ) -> None:
+        """Write frame i, which lies at `offsets[i]` in `source`, to `out[places[i]]` (default `out[i]`)."""
+        for slot in np.flatnonzero(self._loaded != self._writes):
+            self._decompressors[slot] = _decompressor(self._references[slot, : self._sizes[slot]])
+            self._loaded[slot] = self._writes[slot]
+        decompress = [decompressor.decompress for decompressor in self._decompressors]
+        frame_bytes = out.shape[1]
+        stored, target = source.data, out.reshape(-1).data
+        # In the order of storage, a frame wanted twice is decoded once and one reference is hot at a time.
+        order = np.argsort(offsets)
+        starts = (order if places is None else places[order]) * frame_bytes
+        jobs = (column.tolist() for column in (offsets[order], sizes[order], slots[order], starts))
+        previous = -1
+        frame: bytes | memoryview = b""
+        for offset, size, slot, start in zip(*jobs, strict=True):
+            if offset != previous:
+                previous, frame = offset, stored[offset : offset + size]
+                if size != frame_bytes:
+                    frame = decompress[slot](frame)
+            target[start : start + frame_bytes] = frame

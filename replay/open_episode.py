@@ -1,0 +1,84 @@
+"""Where an episode waits, and is compressed, until it joins the ring."""
+
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from replay import codec
+from replay.references import References
+from replay.region import Region
+from replay.ring import Run
+from replay.settings import Settings
+
+
+class Encoder:
+    """One thread that compresses frames in the order given. zstd releases the GIL while it works."""
+
+    def __init__(self, references: References, level: int) -> None:
+        self.thread = ThreadPoolExecutor(1, thread_name_prefix="replay-encoder")
+        # Two, because environments change to a new reference one after another.
+        self.compressor = lru_cache(2)(lambda g: codec.compressor(references[g].tobytes(), level))
+
+
+class OpenEpisode:
+    """Frames are copied in raw and then packed toward the front of the same area, which always has room."""
+
+    def __init__(self, env: int, settings: Settings, storage: Region, encoder: Encoder | None) -> None:
+        self._env, self._encoder = env, encoder
+        self._in_background = not settings.sample_unfinished  # otherwise the frame is wanted at once
+        self._frames = storage.arrays["open_frames"][env]
+        self._sizes = storage.arrays["open_sizes"][env]
+        self._columns = {name: column[env] for name, column in storage.group("open/").items()}
+        self._jobs: deque[Future[None]] = deque()
+        self.is_open = False
+        self.clear()
+
+    def clear(self) -> None:
+        self._wait()
+        self.rows = self.lead = self._packed_bytes = 0
+        self.generation = 0
+
+    @property
+    def steps(self) -> int:
+        return self.rows - self.lead
+
+    def append(self, frame: np.ndarray, values: Mapping[str, Any], is_step: bool) -> None:
+        row = self.rows
+        self._frames[row] = frame.reshape(-1)
+        for name, column in self._columns.items():
+            column[row] = values.get(name, 0)
+        self.rows += 1
+        self.lead += not is_step
+        if self._encoder is None:
+            self._sizes[row] = frame.size
+            self._packed_bytes += frame.size
+        elif self._in_background:
+            while self._jobs and self._jobs[0].done():
+                self._jobs.popleft().result()
+            self._jobs.append(self._encoder.thread.submit(self._pack, self._encoder, row))
+        else:
+            self._pack(self._encoder, row)
+
+    def _pack(self, encoder: Encoder, row: int) -> None:
+        frame = self._frames[row]
+        compressed = encoder.compressor(self.generation).compress(frame.data)
+        stored = np.frombuffer(compressed, np.uint8) if len(compressed) < frame.size else frame
+        self._frames.reshape(-1)[self._packed_bytes : self._packed_bytes + stored.size] = stored
+        self._sizes[row] = stored.size
+        self._packed_bytes += stored.size
+
+    def _wait(self) -> None:
+        while self._jobs:
+            self._jobs[0].result()
+            self._jobs.popleft()
+
+    def run(self) -> Run:
+        """The waiting rows, as views that are valid until `clear`."""
+        self._wait()
+        columns = {name: column[: self.rows] for name, column in self._columns.items()}
+        packed = self._frames.reshape(-1)[: self._packed_bytes]
+        return Run(self._env, self.lead, self.generation, self._sizes[: self.rows], packed, columns)

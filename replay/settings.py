@@ -1,0 +1,120 @@
+"""Everything that can be said about a buffer, checked once."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+Spec = tuple[tuple[int, ...], np.dtype]
+
+CODECS = ("raw", "compressed")
+_SMALLEST = {
+    "capacity": 1,
+    "frame_stack": 1,
+    "nstep": 1,
+    "batch_size": 1,
+    "num_workers": 0,
+    "seed": 0,
+    "max_episode_steps": 1,
+    "min_episode_steps": 1,
+    "num_envs": 1,
+    "window": 0,
+    "compression_level": 1,
+}
+_TAKEN_NAMES = ("action", "reward", "discount", "action_window", "reward_window", "window_mask")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keywords of `ReplayBuffer`."""
+
+    capacity: int
+    """Transitions held, over all environments."""
+    frame_shape: tuple[int, ...]
+    action_shape: tuple[int, ...]
+    frame_stack: int = 3
+    nstep: int = 3
+    discount: float = 0.99
+    batch_size: int = 256
+    num_workers: int = 0
+    """Processes that decode batches. With 0, `sample` does it."""
+    seed: int = 1
+    codec: str = "raw"
+    memory_bytes: int | None = None
+    """The most that may be reserved, batch slots aside. Required with the compressed codec."""
+    directory: str | os.PathLike[str] | None = None
+    """Back the arrays with a file in this folder instead of with memory."""
+    max_episode_steps: int = 1000
+    """Sizes the area where an open episode waits. With `sample_unfinished` there is no limit."""
+    min_episode_steps: int = 100
+    """Sizes the room for reset frames. If episodes average fewer steps, fewer transitions are held."""
+    action_dtype: DTypeLike = np.float32
+    num_envs: int = 1
+    extra_fields: Mapping[str, tuple[Sequence[int], DTypeLike]] = field(default_factory=dict)
+    """The shape and dtype of further values stored with every frame."""
+    window: int = 0
+    """Also sample this many consecutive actions and rewards."""
+    sample_unfinished: bool = False
+    """Steps join the buffer as they are added, and leave it one by one."""
+    short_windows: bool = False
+    """Every step is a start; its n-step sum is cut where the stored episode ends."""
+    compression_level: int = 9
+    save_to: str | os.PathLike[str] | None = None
+    """Append everything that joins the buffer to files in this folder, for `restore`."""
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {
+            name: _whole(name, getattr(self, name), smallest) for name, smallest in _SMALLEST.items()
+        }
+        for name in ("frame_shape", "action_shape"):
+            checked[name] = tuple(_whole(name, size, 1) for size in getattr(self, name))
+        if self.memory_bytes is not None:
+            checked["memory_bytes"] = _whole("memory_bytes", self.memory_bytes, 1)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+        if not 0 <= self.discount <= 1:
+            raise ValueError(f"discount must be between 0 and 1, not {self.discount!r}")
+        if self.codec not in CODECS:
+            raise ValueError(f"codec must be one of {CODECS}, not {self.codec!r}")
+        if self.codec == "compressed" and self.memory_bytes is None:
+            raise ValueError("codec='compressed' needs memory_bytes, the budget to reserve")
+        if self.compression_level > 22:
+            raise ValueError(f"compression_level must be at most 22, not {self.compression_level}")
+        for name in self.extra_fields:
+            if name in _TAKEN_NAMES or name.removeprefix("next_") in set(self.extra_fields) - {name}:
+                raise ValueError(f"the extra field {name!r} has the name of another field of the batch")
+        for name, (_, dtype) in self.columns.items():
+            if dtype.kind not in "biuf":
+                raise ValueError(f"{name} must hold numbers, not {dtype}")
+
+    @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.frame_shape)
+
+    @property
+    def columns(self) -> dict[str, Spec]:
+        """What is stored beside each frame."""
+        declared = {
+            "action": (self.action_shape, self.action_dtype),
+            "reward": ((), np.float32),
+            "discount": ((), np.float32),
+            **self.extra_fields,
+        }
+        return {name: (tuple(map(int, shape)), np.dtype(dtype)) for name, (shape, dtype) in declared.items()}
+
+    @property
+    def compresses(self) -> bool:
+        """Saved frames are compressed whatever the codec in memory."""
+        return self.codec == "compressed" or self.save_to is not None
+
+
+def _whole(name: str, value: Any, smallest: int) -> int:
+    if not isinstance(value, Real) or not math.isfinite(value) or value % 1 or value < smallest:
+        raise ValueError(f"{name} must be a whole number of at least {smallest}, not {value!r}")
+    return math.floor(value)

@@ -1,0 +1,26 @@
+"""A worker process: reads a slot's number, fills its part of that slot, and says so. No pixels cross a pipe."""
+
+import json
+import os
+from contextlib import suppress
+
+from replay.children import become_child
+from replay.codec import Decoder
+from replay.region import Region
+from replay.shard import Shard
+
+
+def main() -> None:
+    orders = json.loads(become_child())
+    storage, slots = Region.attach(orders["storage"]), Region.attach(orders["slots"])
+    shard = Shard(storage, slots, Decoder(storage), orders["number"], orders["count"])
+    shard.map_pages()
+    with suppress(BrokenPipeError):
+        os.write(1, b".")
+        while request := os.read(0, 1):
+            shard.fill(request[0])
+            os.write(1, b".")
+
+
+if __name__ == "__main__":
+    main()
