@@ -1,10 +1,11 @@
 """Reads train.csv and eval.csv, while they are being written or after a spreadsheet has saved them."""
 
 import codecs
+import contextlib
 import csv
 import io
 import re
-from collections.abc import Collection
+import unicodedata
 from pathlib import Path
 
 from drqv2.errors import UserError
@@ -13,28 +14,29 @@ _DELIMITERS = ",;\t|"
 _NO_VALUE = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _NOT_FINITE = {"nan", "inf", "-inf"}
 _NUMBER_BY_DECIMAL_MARK = {
-    mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)([{mark}]\d*)?(?<=[\d.,])(e[+-]?\d+)?")
+    mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?")
     for mark, group in (".,", ",.")
 }
-_PLAIN_CHARACTERS = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\u2019": "'"})
+_NUMBER_START = re.compile(r"[+-]?([.,]?\d|nan$|inf$)")
+_PLAIN_CHARACTERS = str.maketrans({"\u2212": "-", "\u2019": "'"})
 
 _Line = tuple[int, dict[str, str]]  # a line's number, and its cells by column
 
 
-def read_table(path: str | Path, text_columns: Collection[str] = ()) -> list[dict[str, float]]:
+def read_table(path: str | Path) -> list[dict[str, float]]:
     """The rows of a table of numbers with a `frame` column. A missing or empty file has none.
 
-    Empty cells, unnamed columns, `text_columns` and a half-written last line are left out.
+    Empty cells, unnamed columns, columns of remarks and a half-written last line are left out.
     """
     path = Path(path)
     text, _ = _whole_lines(path)
     if not text.strip():
         return []
     try:
-        delimiter, lines = _split(path, text, text_columns)
+        delimiter, lines = _split(path, text)
     except csv.Error as error:
         raise UserError(f"{path} is not a CSV file: {error}") from None
-    return _numbers(path, lines, delimiter)
+    return _numbers(path, _without_remarks(lines), delimiter)
 
 
 def ends_mid_line(path: str | Path) -> bool:
@@ -55,7 +57,8 @@ def _whole_lines(path: Path) -> tuple[str, str]:
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     # A power cut can leave zeros at the end, and old editors a Ctrl-Z.
-    text = re.sub(r"\r+\n?", "\n", text.rstrip("\0\x1a")).translate(_PLAIN_CHARACTERS)
+    text = re.sub(r"\r+\n?", "\n", text.rstrip("\0\x1a"))
+    text = unicodedata.normalize("NFKC", text).translate(_PLAIN_CHARACTERS)
     # What only a spreadsheet writes shows that no trainer is in the middle of a line.
     if wide or data.startswith(codecs.BOM_UTF8) or any(sign in text for sign in ';\t"'):
         return text, ""
@@ -76,7 +79,7 @@ def _find_header(path: Path, text: str) -> tuple[int, str]:
     raise UserError(f"{path} has no header with a 'frame' column")
 
 
-def _split(path: Path, text: str, text_columns: Collection[str]) -> tuple[str, list[_Line]]:
+def _split(path: Path, text: str) -> tuple[str, list[_Line]]:
     start, delimiter = _find_header(path, text)
     reader = csv.reader(io.StringIO(text.split("\n", start)[-1]), delimiter=delimiter, skipinitialspace=True)
     names = _column_names(next(reader))
@@ -90,49 +93,59 @@ def _split(path: Path, text: str, text_columns: Collection[str]) -> tuple[str, l
             continue
         if any(cells[len(names) :]):
             raise UserError(f"{path}, line {number}: {len(cells)} cells under {len(names)} column names")
-        row = {
-            name: cell
-            for name, cell in zip(names, cells, strict=False)
-            if name and name not in text_columns and cell not in _NO_VALUE
-        }
-        if "frame" not in row:
+        row = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell not in _NO_VALUE}
+        if row.get("frame", "nan") in _NOT_FINITE:
             raise UserError(f"{path}, line {number}: the row has no frame")
         lines.append((number, row))
     return delimiter, lines
 
 
+def _without_remarks(lines: list[_Line]) -> list[_Line]:
+    """Drops the columns in which no cell even begins like a number."""
+    numeric = {"frame"}
+    for _, cells in lines:
+        numeric.update([name for name in cells.keys() - numeric if _NUMBER_START.match(cells[name])])
+    return [(number, {name: cells[name] for name in cells if name in numeric}) for number, cells in lines]
+
+
 def _numbers(path: Path, lines: list[_Line], delimiter: str) -> list[dict[str, float]]:
-    """Reads every cell with the one decimal mark that suits the whole file."""
-    readings, failures = [], []
-    for mark in ".,":
-        rows = []
-        for number, cells in lines:
-            try:
-                rows.append({name: _number(name, cell, mark) for name, cell in cells.items()})
-            except ValueError as error:
-                failures.append((number, str(error)))
-                break
-        else:
-            if delimiter == "," and not any("," in cell for _, cells in lines for cell in cells.values()):
-                return rows
-            readings.append(rows)
-    if not readings:
-        number, cause = max(failures, key=lambda failure: failure[0])
-        raise UserError(f"{path}, line {number}: {cause}")
-    for (number, cells), one, other in zip(lines, readings[0], readings[-1], strict=True):
+    if delimiter == ",":
+        with contextlib.suppress(ValueError):  # as the trainer writes it
+            return [{name: float(cell) for name, cell in cells.items()} for _, cells in lines]
+    marks = _decimal_marks(path, lines)
+    rows = []
+    for number, cells in lines:
+        row = {}
         for name, cell in cells.items():
-            if cell not in _NOT_FINITE and one[name] != other[name]:
+            row[name], *others = (_number(cell, mark) for mark in sorted(marks[name], reverse=True))
+            if others and cell not in _NOT_FINITE and others[0] != row[name]:
                 raise UserError(
-                    f"{path}, line {number}: {name} {cell!r} could be {one[name]:g} or {other[name]:g}; "
+                    f"{path}, line {number}: {name} {cell!r} could be {row[name]:g} or {others[0]:g}; "
                     "save the file without thousands separators and with all its decimals"
                 )
-    return readings[0]
+        rows.append(row)
+    return rows
 
 
-def _number(column: str, cell: str, decimal_mark: str) -> float:
-    if cell in _NOT_FINITE and column != "frame":
-        return float(cell)
-    if not (_NUMBER_BY_DECIMAL_MARK[decimal_mark].fullmatch(cell) and cell.strip("+-.,")):
-        raise ValueError(f"{column} is {cell!r}, which is not a number in the format of the other cells")
+def _decimal_marks(path: Path, lines: list[_Line]) -> dict[str, set[str]]:
+    """Per column, the decimal marks that suit all its cells; where they can, those that suit the file."""
+    marks: dict[str, set[str]] = {}
+    for number, cells in lines:
+        for name, cell in cells.items():
+            marks[name] = {mark for mark in marks.get(name, ".,") if _is_number(cell, mark)}
+            if not marks[name]:
+                raise UserError(
+                    f"{path}, line {number}: {name} is {cell!r}, which is not a number like the others"
+                )
+    shared = set(".,").intersection(*marks.values())
+    return {name: shared or own for name, own in marks.items()}
+
+
+def _is_number(cell: str, decimal_mark: str) -> bool:
+    pattern = _NUMBER_BY_DECIMAL_MARK[decimal_mark]
+    return cell in _NOT_FINITE or bool(_NUMBER_START.match(cell) and pattern.fullmatch(cell))
+
+
+def _number(cell: str, decimal_mark: str) -> float:
     thousands = "," if decimal_mark == "." else "."
     return float(cell.replace(thousands, "").replace(" ", "").replace("'", "").replace(",", "."))
