@@ -14,7 +14,7 @@ from drqv2.agent.compilation import CompiledUpdate, Update
 from drqv2.agent.interface import Batch
 from drqv2.agent.networks import Actor, Critic, Encoder
 from drqv2.agent.noise import entropy, log_probability, noisy
-from drqv2.agent.optimizer import Adam, minimize
+from drqv2.agent.optimizer import Adam, call_frozen, minimize
 from drqv2.agent.schedules import parse_schedule
 
 Metrics = dict[str, Tensor]
@@ -119,7 +119,7 @@ class DrQV2Agent(nn.Module):
     def update_actor(self, h: Tensor, stddev: Tensor) -> Metrics:
         mean = self.actor(h)
         action = noisy(mean, stddev, self.stddev_clip)
-        loss = -torch.minimum(*self.critic(h, action)).mean()
+        loss = -torch.minimum(*call_frozen(self.critic, h, action)).mean()
         minimize(loss, self.actor_opt)
         return {
             "actor_loss": loss,

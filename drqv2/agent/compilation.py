@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -39,7 +40,7 @@ class CompiledUpdate:
         try:
             return self._run(batch, stddev)
         except Exception as error:  # the compiler's failures have no common type
-            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            cause = textwrap.shorten(f"{type(error).__name__}: {error}", width=300)
             log.warning("The update could not be compiled, and will run eagerly (%s)", cause)
         self.failed = True
         self.agent.load_state_dict(state)

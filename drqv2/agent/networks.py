@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from drqv2.agent.linear import Linear
 from drqv2.errors import UserError
+
+IMAGES_PER_THREAD = 8  # on a CPU, few enough that each layer finds the last one's output in the cache
 
 
 class Encoder(nn.Module):
@@ -15,7 +18,7 @@ class Encoder(nn.Module):
         super().__init__()
         if not all(isinstance(size, int) and size > 0 for size in (channels, layers)):
             raise UserError(
-                f"the encoder's channels and layers must be positive integers, not {channels!r} and {layers!r}"
+                f"the encoder's channels and layers must be positive integers: {channels!r}, {layers!r}"
             )
         colours, height, width = obs_shape
         smallest = 4 * layers - 1
@@ -23,14 +26,18 @@ class Encoder(nn.Module):
             raise UserError(f"an encoder of {layers} layers needs an image_size of at least {smallest}")
         self.repr_dim = channels * ((height - smallest) // 2 + 1) * ((width - smallest) // 2 + 1)
 
-        self.convnet = nn.Sequential(nn.Conv2d(colours, channels, 3, stride=2), nn.ReLU(inplace=True))
+        self.convnet = nn.Sequential(nn.Conv2d(colours, channels, 3, stride=2))
         for _ in range(layers - 1):
-            self.convnet.extend([nn.Conv2d(channels, channels, 3), nn.ReLU(inplace=True)])
+            self.convnet.extend([nn.ReLU(inplace=True), nn.Conv2d(channels, channels, 3)])
         self.apply(init_orthogonal)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self.convnet(obs / 255 - 0.5).flatten(1)
+        chunked = obs.is_cpu and not torch.compiler.is_compiling()
+        chunks = obs.split(IMAGES_PER_THREAD * torch.get_num_threads()) if chunked else [obs]
+        features = [self.convnet(chunk / 255 - 0.5).flatten(1) for chunk in chunks]
+        # The last ReLU follows the flattening: before it, its gradient would come in a slow, mixed layout.
+        return torch.cat(features).relu_()
 
 
 class Actor(nn.Module):
@@ -60,17 +67,17 @@ class Critic(nn.Module):
 
 
 def trunk(repr_dim: int, feature_dim: int) -> nn.Sequential:
-    layers = nn.Sequential(nn.Linear(repr_dim, feature_dim), nn.LayerNorm(feature_dim), nn.Tanh())
+    layers = nn.Sequential(Linear(repr_dim, feature_dim), nn.LayerNorm(feature_dim), nn.Tanh())
     return layers.apply(init_orthogonal)
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     layers = nn.Sequential(
-        nn.Linear(inputs, hidden),
+        Linear(inputs, hidden),
         nn.ReLU(inplace=True),
-        nn.Linear(hidden, hidden),
+        Linear(hidden, hidden),
         nn.ReLU(inplace=True),
-        nn.Linear(hidden, outputs),
+        Linear(hidden, outputs),
     )
     return layers.apply(init_orthogonal)
 

@@ -1,6 +1,7 @@
 """Adam in a form that compiles into the update's graph, which torch.optim's `step` would split."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,15 +29,25 @@ class Adam(nn.Module):
     def step(self, gradients: Sequence[Tensor]) -> None:
         if not self.weights:  # a frozen encoder, say
             return
-        count = len(self.weights)
         self.steps.add_(1)
+        means = [getattr(self, f"mean_{index}") for index in range(len(self.weights))]
+        squares = [getattr(self, f"square_{index}") for index in range(len(self.weights))]
+
+        if torch.compiler.is_compiling():  # the compiler cannot trace the fused kernel, and fuses this itself
+            for weight, gradient, mean, square in zip(self.weights, gradients, means, squares, strict=True):
+                mean.lerp_(gradient, 1 - BETA1)
+                square.lerp_(gradient**2, 1 - BETA2)
+                deviation = (square / (1 - BETA2**self.steps)).sqrt()
+                weight.sub_(self.lr * mean / (1 - BETA1**self.steps) / (deviation + EPSILON))
+            return
+
         torch._fused_adam_(
             self.weights,
             [_laid_out_like(weight, grad) for weight, grad in zip(self.weights, gradients, strict=True)],
-            [getattr(self, f"mean_{index}") for index in range(count)],
-            [getattr(self, f"square_{index}") for index in range(count)],
+            means,
+            squares,
             [],
-            [self.steps] * count,
+            [self.steps] * len(self.weights),
             lr=self.lr,
             beta1=BETA1,
             beta2=BETA2,
@@ -55,6 +66,12 @@ def minimize(loss: Tensor, *optimizers: Adam) -> None:
         count = len(optimizer.weights)
         optimizer.step(gradients[:count])
         gradients = gradients[count:]
+
+
+def call_frozen(module: nn.Module, *inputs: Tensor) -> Any:
+    """`module(*inputs)`, with gradients for the inputs but none for the module's weights."""
+    weights = {name: weight.detach() for name, weight in module.named_parameters()}
+    return torch.func.functional_call(module, weights, inputs)
 
 
 def _laid_out_like(weight: Tensor, gradient: Tensor) -> Tensor:
