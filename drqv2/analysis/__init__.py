@@ -1,0 +1,1 @@
+"""Reports over run folders: curves, statistics, and the comparison with the published results."""

@@ -1,0 +1,138 @@
+"""The report's numbers. The page and the CSV files show the same tables."""
+
+import csv
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from drqv2.analysis.curves import common_end, values_at
+from drqv2.analysis.estimates import Estimate, mean_interval, summarise
+from drqv2.analysis.groups import Group, describe
+from drqv2.analysis.study import Study
+from drqv2.analysis.verdict import Comparison
+
+Row = dict[str, Any]  # None where there is no value
+
+
+def build_tables(study: Study, frames: Sequence[int]) -> dict[str, list[Row]]:
+    return {
+        "verdicts": _verdicts(study),
+        "aggregate": _aggregate(study),
+        "differences": _differences(study),
+        "returns": _returns(study, frames),
+        "runs": _runs(study),
+    }
+
+
+def write_csv(path: Path, rows: list[Row]) -> None:
+    """With no rows, removes what an earlier report left."""
+    if not rows:
+        path.unlink(missing_ok=True)
+        return
+    cells = [{name: cell for key, value in row.items() for name, cell in _cells(key, value)} for row in rows]
+    with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
+        writer = csv.DictWriter(file, list(cells[0]))
+        writer.writeheader()
+        writer.writerows(cells)
+
+
+def _cells(name: str, value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, Estimate):
+        names = (name, f"{name}_low", f"{name}_high")
+        return [cell for pair in zip(names, value, strict=True) for cell in _cells(*pair)]
+    if isinstance(value, list):
+        value = "; ".join(value)
+    if isinstance(value, float):
+        value = round(value, 3) if math.isfinite(value) else None
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        value = f"'{value}"  # or a spreadsheet would run it as a formula
+    return [(name, value)]
+
+
+_NO_ESTIMATE = Estimate(math.nan)
+
+
+def _compared(comparison: Comparison | None, other: str) -> Row:
+    row: Row = {"frame": comparison and comparison.frame}
+    sides = (comparison.ours, comparison.theirs) if comparison else ((None,) * 3,) * 2
+    for prefix, side in zip(("", f"{other}_"), sides, strict=True):
+        row |= zip((f"{prefix}mean", f"{prefix}deviation", f"{prefix}seeds"), side, strict=True)
+    return row | {"difference": comparison.difference if comparison else _NO_ESTIMATE}
+
+
+def _mark_counts(study: Study, group: Group, task: str) -> list[str]:
+    counts = Counter(mark for run in group.on(task) for mark in study.marks[group, run])
+    return [f"{mark} ({count})" for mark, count in counts.items()]
+
+
+def _verdicts(study: Study) -> list[Row]:
+    return [
+        {
+            "task": task,
+            "group": group.name,
+            **_compared(verdict.comparison, "published"),
+            "verdict": verdict.outcome,
+            "note": verdict.note,
+            "marks": _mark_counts(study, group, task),
+        }
+        for (task, group), verdict in study.verdicts.items()
+    ]
+
+
+def _aggregate(study: Study) -> list[Row]:
+    return [
+        {
+            "group": group.name,
+            "changes_from_paper": describe(group.changes),
+            "tasks": len(study.scores(group)),
+            "runs": len(group.runs),
+            "iqm": study.iqm(group) or _NO_ESTIMATE,
+            "difference": study.iqm_against_baseline(group) or _NO_ESTIMATE,
+        }
+        for group in study.groups
+    ]
+
+
+def _differences(study: Study) -> list[Row]:
+    return [
+        {"task": task, "group": group.name, **_compared(comparison, "baseline")}
+        for task in study.tasks
+        for group in study.groups_on(task)
+        if (comparison := study.against_baseline(group, task))
+    ]
+
+
+def _returns(study: Study, frames: Sequence[int]) -> list[Row]:
+    rows = []
+    for task in study.tasks:
+        for group in study.groups_on(task):
+            seeds = group.returns(task)
+            for frame in sorted({*frames, int(common_end(seeds) or 0)}):
+                if values := values_at(seeds, frame):
+                    summary = summarise(values)
+                    place = {"task": task, "group": group.name, "frame": frame, "seeds": summary.seeds}
+                    rows.append(place | {"mean": mean_interval(summary), "deviation": summary.deviation})
+    return rows
+
+
+def _runs(study: Study) -> list[Row]:
+    return [
+        {
+            "task": task,
+            "group": group.name,
+            "seed": run.seed,
+            "state": run.status.get("state"),
+            "frame": int(run.returns.end) if len(run.returns) else None,
+            "return": run.returns.at(run.returns.end),
+            "hours": float(run.hours),
+            "peak_pss_mb": max(run.memory["pss_mb"].y, default=None),
+            "commits": run.commits,
+            "marks": study.marks[group, run],
+            "folder": str(run.folder),
+        }
+        for task in study.tasks
+        for group in study.groups_on(task)
+        for run in sorted(group.on(task), key=lambda run: (len(run.seed), run.seed))
+    ]

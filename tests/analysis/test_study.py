@@ -1,0 +1,77 @@
+import pytest
+
+from drqv2.analysis.command import load_study
+from drqv2.analysis.verdict import Outcome
+from tests.analysis.folders import rising, write_run
+
+TASKS = ("cheetah_run", "humanoid_run", "walker_walk")
+
+
+def sweep(root, *variants):
+    for index, settings in enumerate(variants):
+        for task in TASKS:
+            write_run(root / f"{index}_{task}", task, **settings)
+    return load_study([root])
+
+
+@pytest.mark.parametrize(
+    ("variants", "names"),
+    [
+        ([{}], ["exp"]),
+        ([{"nstep": 3}], ["exp"]),
+        ([{"nstep": 1, "batch_size": 256}], ["exp"]),
+        ([{}, {"seed": 2, "save_video": False, "num_train_frames": 5000}], ["exp"]),
+        ([{}, {"discount": 0.9}], ["exp", "exp discount=0.9"]),
+        ([{}, {"nstep": 1, "seed": 2}], ["exp", "exp nstep=1"]),
+        ([{"nstep": 1}, {"nstep": 3}], ["exp nstep=1", "exp nstep=3"]),
+        ([{}, {"experiment": "new"}], ["exp", "new"]),
+    ],
+)
+def test_each_variant_is_one_group_across_tasks(tmp_path, variants, names):
+    groups = sweep(tmp_path, *variants).groups
+    assert [group.name for group in groups] == names
+    assert all(group.tasks == list(TASKS) for group in groups)
+
+
+def test_settings_are_the_papers_or_not_task_by_task(tmp_path):
+    outcomes = [verdict.outcome for verdict in sweep(tmp_path, {"nstep": 3}).verdicts.values()]
+    assert outcomes == [Outcome.FEW_SEEDS, Outcome.FEW_SEEDS, Outcome.OTHER_SETTINGS]
+
+
+def test_marked_runs_still_count(tmp_path):
+    write_run(tmp_path / "1", seed=1)
+    write_run(tmp_path / "2", seed=2, returns=rising(24))
+    write_run(tmp_path / "3", seed=3, status={"shrunken": True})
+    write_run(tmp_path / "4", seed=4, status={"commits": ["abc1234", "def5678"]})
+    write_run(tmp_path / "5", seed=5, status={"commits": ["def5678"]})
+    study = load_study([tmp_path])
+    expected = [[], ["never learned"], ["shrunken buffer"], ["mixed commits"], ["mixed commits"]]
+    assert list(study.marks.values()) == expected
+    (verdict,) = study.verdicts.values()
+    assert verdict.comparison.ours.mean == pytest.approx((4 * 900 + 24) / 5)
+
+
+def test_a_seed_run_twice_and_a_folder_named_twice_count_once(tmp_path):
+    first = write_run(tmp_path / "a", returns=rising(800))
+    write_run(tmp_path / "b", returns=rising(600))
+    study = load_study([tmp_path, first])
+    assert list(study.marks.values()) == [["repeated seed"]] * 2
+    assert study.scores(study.groups[0]) == {"walker_walk": [700]}
+
+
+def test_groups_are_compared_at_the_same_frame_and_on_shared_tasks(tmp_path):
+    for seed in (1, 2):
+        write_run(tmp_path / f"a{seed}", seed=seed, returns=rising(820))
+        write_run(tmp_path / f"b{seed}", seed=seed, returns=rising(620, [0, 200_000]), experiment="short")
+        write_run(tmp_path / f"c{seed}", "reach_duplo", seed, rising(200), episode_length=250)
+    study = load_study([tmp_path], baseline="exp")
+    full, short = study.groups
+    assert study.scores(full) == {"reach_duplo": [800, 800], "walker_walk": [420, 420]}
+    assert study.iqm_against_baseline(short) == pytest.approx((-100, -100, -100))
+    assert study.against_baseline(short, "walker_walk").frame == 200_000
+
+
+def test_time_is_split_into_phases(tmp_path):
+    (run,) = load_study([write_run(tmp_path / "run")]).runs
+    seconds = {phase: round(hours * 3600) for phase, hours in run.hours_by_phase.items() if hours}
+    assert seconds == {"env": 2500, "update": 6000, "other": 1500}
