@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from drqv2.envs.simulator import Camera
+from drqv2.envs.simulator import Camera, quiet_logging
 from drqv2.errors import UserError
 
 VIDEO_SIZE = 256
@@ -29,7 +29,8 @@ class Cameras:
         if (camera, size) not in self._kept:
             if size > self._physics.model.vis.global_.offwidth:
                 self._fit_framebuffer(size)
-            self._kept[camera, size] = Camera(self._physics, size, size, camera)
+            with quiet_logging():
+                self._kept[camera, size] = Camera(self._physics, size, size, camera)
         return self._kept[camera, size].render().copy()  # the camera reuses its buffer
 
     def _fit_framebuffer(self, size: int) -> None:

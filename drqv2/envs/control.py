@@ -6,7 +6,7 @@ import numpy as np
 
 from drqv2.envs.cameras import VIDEO_SIZE, Cameras
 from drqv2.envs.interface import Step
-from drqv2.envs.simulator import PhysicsError, load_simulator
+from drqv2.envs.simulator import PhysicsError, load_simulator, quiet_logging
 from drqv2.envs.tasks import Task
 from drqv2.errors import DivergenceError
 
@@ -51,9 +51,15 @@ class ControlEnvironment:
         """dm_control's `Physics`. Manipulation tasks replace it at every reset."""
         return self._simulator.physics
 
+    @property
+    def step_seconds(self) -> float:
+        """Simulated time that one action lasts."""
+        return self._simulator.control_timestep() * self._action_repeat
+
     def reset(self) -> Step:
         try:
-            self._simulator.reset()
+            with quiet_logging():
+                self._simulator.reset()
         except PhysicsError as error:
             raise DivergenceError(f"the physics diverged during a reset: {error}") from error
         if self.physics is not self._adopted_physics:
@@ -80,6 +86,10 @@ class ControlEnvironment:
 
     def seed(self, seed: int) -> None:
         self._random.seed(seed % 2**32)  # all that a RandomState takes
+
+    def frame(self) -> np.ndarray:
+        """What the agent's camera sees now."""
+        return self._cameras.render(self._camera, self._image_size)
 
     def render(self, size: int = VIDEO_SIZE) -> np.ndarray:
         return self._cameras.render(0, size)
@@ -109,7 +119,7 @@ class ControlEnvironment:
 
     def _observe(self, reward: float, discount: float, frames: int) -> Step:
         return Step(
-            frame=self._cameras.render(self._camera, self._image_size),
+            frame=self.frame(),
             reward=reward,
             discount=discount,
             last=not self._frames_left,

@@ -4,6 +4,7 @@ This runs as a child process, because a bad driver can crash whoever loads it. I
 through ctypes, which starts several times sooner than PyOpenGL or dm_control.
 """
 
+import contextlib
 import ctypes
 import json
 import os
@@ -26,13 +27,11 @@ class Identity(NamedTuple):
     cuda_device: int | None
 
 
-def devices_to_try(devices: Sequence[Identity], wanted: Identity | None) -> list[int]:
+def devices_to_try(devices: Sequence[Identity], wanted: Identity) -> list[int]:
     """EGL's device indices, best first: the wanted GPU, then EGL's own order."""
 
     def rank(index: int) -> tuple[bool, bool]:
         device = devices[index]
-        if wanted is None:
-            return False, False
         return wanted.uuid is None or device.uuid != wanted.uuid, device.cuda_device != wanted.cuda_device
 
     return sorted(range(len(devices)), key=rank)
@@ -51,18 +50,19 @@ def cuda_identity(cuda_device: int) -> Identity:
     return Identity(None if failed else uuid.raw, cuda_device)
 
 
+def load_first(*files: str) -> ctypes.CDLL:
+    for file in files:
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(file, ctypes.RTLD_GLOBAL)
+    raise RuntimeError(f"{files[0]} is not installed")
+
+
 class Library:
     """A GL library, whose functions come from its own loader. Pass pointers as `c_void_p`."""
 
-    def __init__(self, name: str, versions: Sequence[int], loader: str) -> None:
-        for file in (*(f"lib{name}.so.{version}" for version in versions), f"lib{name}.so"):
-            try:
-                self._address_of = getattr(ctypes.CDLL(file, ctypes.RTLD_GLOBAL), loader)
-            except OSError:
-                continue
-            self._address_of.restype = c_void_p
-            return
-        raise RuntimeError(f"lib{name} is not installed")
+    def __init__(self, library: ctypes.CDLL, loader: str) -> None:
+        self._address_of = getattr(library, loader)
+        self._address_of.restype = c_void_p
 
     def function(self, name: str, result: Any = c_int) -> Callable[..., Any]:
         """A function that the driver lacks returns 0, which is how these APIs report failure."""
@@ -77,7 +77,8 @@ class Library:
 
 
 def probe_egl(cuda_device: int | None) -> dict[str, Any]:
-    egl = Library("EGL", [1], "eglGetProcAddress")
+    egl = Library(load_first("libEGL.so.1"), "eglGetProcAddress")
+    load_first("libOpenGL.so.0", "libGL.so.1")  # PyOpenGL needs one of them beside EGL
     handles, count = (c_void_p * MAX_EGL_DEVICES)(), c_int()
     egl.function("eglQueryDevicesEXT")(MAX_EGL_DEVICES, handles, byref(count))
     devices = [c_void_p(handle) for handle in handles[: count.value]]
@@ -118,7 +119,7 @@ def _make_egl_context(egl: Library, device: c_void_p) -> bool:
 
 
 def probe_osmesa(cuda_device: int | None) -> dict[str, Any]:
-    osmesa = Library("OSMesa", [8, 6], "OSMesaGetProcAddress")
+    osmesa = Library(load_first("libOSMesa.so.8", "libOSMesa.so.6"), "OSMesaGetProcAddress")
     context = c_void_p(osmesa.function("OSMesaCreateContext", c_void_p)(GL_RGBA, None))
     pixel = ctypes.create_string_buffer(4)
     if not (context and osmesa.function("OSMesaMakeCurrent")(context, pixel, GL_UNSIGNED_BYTE, 1, 1)):
@@ -128,6 +129,7 @@ def probe_osmesa(cuda_device: int | None) -> dict[str, Any]:
 
 def probe_glfw(cuda_device: int | None) -> dict[str, Any]:
     import glfw
+    from OpenGL import GL
 
     if not glfw.init():
         raise RuntimeError("there is no display")
@@ -136,8 +138,7 @@ def probe_glfw(cuda_device: int | None) -> dict[str, Any]:
     if not window:
         raise RuntimeError("the display gives no OpenGL window")
     glfw.make_context_current(window)
-    get_string = ctypes.CFUNCTYPE(c_char_p, c_int)(glfw.get_proc_address("glGetString"))
-    return {"name": get_string(GL_RENDERER).decode(errors="replace")}
+    return {"name": GL.glGetString(GL_RENDERER).decode(errors="replace")}
 
 
 PROBES = {"egl": probe_egl, "osmesa": probe_osmesa, "glfw": probe_glfw}

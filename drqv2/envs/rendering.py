@@ -14,6 +14,7 @@ from drqv2.errors import UserError
 BACKENDS = ("egl", "osmesa", "glfw")  # in order of preference
 SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swrast", "swiftshader", "software")
 PROBE_TIMEOUT_SECONDS = 60
+MAX_SOFTWARE_THREADS = 4  # an 84x84 image is four of llvmpipe's tiles
 HOW_TO_INSTALL = (
     "On Debian or Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1 libopengl0 libgl1-mesa-dri "
     "(or libosmesa6). With conda: conda install -c conda-forge mesalib libegl libgl libopengl"
@@ -98,3 +99,5 @@ def _export(backend: str, egl_device: int | None) -> None:
         os.environ["MUJOCO_EGL_DEVICE_ID"] = str(egl_device)
     # Render on the calling thread. dm_control's own render thread is gone by the time it cleans up at exit.
     os.environ["DISABLE_RENDER_THREAD_OFFLOADING"] = "1"
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    os.environ.setdefault("LP_NUM_THREADS", str(min(cpus, MAX_SOFTWARE_THREADS) if cpus > 1 else 0))

@@ -12,8 +12,8 @@ from drqv2.envs.tasks import MANIPULATION, Task
 
 
 @contextmanager
-def _quiet_logging() -> Iterator[None]:
-    """dm_control narrates its import through absl, which also gives a bare root logger a handler."""
+def quiet_logging() -> Iterator[None]:
+    """dm_control narrates its start-up through absl, which also gives a bare root logger a handler."""
     import absl.logging
 
     absl.logging.get_absl_logger().setLevel(logging.WARNING)
@@ -25,16 +25,16 @@ def _quiet_logging() -> Iterator[None]:
         logging.root.removeHandler(placeholder)
 
 
-with _quiet_logging():
+with quiet_logging():
     from dm_control.mujoco.engine import Camera
     from dm_control.rl.control import PhysicsError
 
-__all__ = ["Camera", "PhysicsError", "load_simulator"]
+__all__ = ["Camera", "PhysicsError", "load_simulator", "quiet_logging"]
 
 
 def load_simulator(task: Task, random: np.random.RandomState) -> Any:
     """The task as a dm_env environment without a time limit, which draws from `random` alone."""
-    with _quiet_logging():
+    with quiet_logging():
         if task.domain != MANIPULATION:
             from dm_control import suite
 
