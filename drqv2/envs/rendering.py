@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from drqv2.errors import UserError
 
 BACKENDS = ("egl", "osmesa", "glfw")  # in order of preference
 SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swrast", "swiftshader", "software")
+EGL_DRIVERS = "__EGL_VENDOR_LIBRARY_DIRS"
 PROBE_TIMEOUT_SECONDS = 60
 MAX_SOFTWARE_THREADS = 4  # an 84x84 image is four of llvmpipe's tiles
 HOW_TO_INSTALL = (
@@ -54,28 +56,41 @@ def _find_renderer(cuda_device: int | None) -> Renderer:
     if requested and requested not in BACKENDS:
         raise UserError(f"MUJOCO_GL={os.environ['MUJOCO_GL']!r} is not one of {', '.join(BACKENDS)}")
 
-    failures = []
+    failures = {}
     for backend in [requested] if requested else BACKENDS:
-        try:
-            found = _probe(backend, cuda_device)
-        except _ProbeError as error:
-            failures.append(f"{backend}: {error}")
-            continue
-        software = any(word in found["name"].lower() for word in SOFTWARE_RENDERERS)
-        _export(backend, found.get("egl_device"))
-        return Renderer(backend, found["name"], software)
+        for variables in _ways_to_load(backend):
+            try:
+                found = _probe(backend, variables, cuda_device)
+            except _ProbeError as error:
+                failures[backend] = f"{backend}: {error}"
+                continue
+            os.environ.update(variables)
+            _export(backend, found.get("egl_device"))
+            software = any(word in found["name"].lower() for word in SOFTWARE_RENDERERS)
+            return Renderer(backend, found["name"], software)
 
     problem = f"MUJOCO_GL={requested} does not render" if requested else "no OpenGL backend renders"
-    raise UserError(f"{problem} here ({'; '.join(failures)}). {HOW_TO_INSTALL}")
+    raise UserError(f"{problem} here ({'; '.join(failures.values())}). {HOW_TO_INSTALL}")
 
 
-def _probe(backend: str, cuda_device: int | None) -> dict[str, Any]:
+def _ways_to_load(backend: str) -> Iterator[dict[str, str]]:
+    """Environment variables to try the backend with, in order."""
+    yield {}
+    # conda's libEGL does not look where conda's Mesa registers itself. Pointing it there hides every other
+    # driver, a GPU's included, so it is the last resort.
+    drivers = Path(sys.base_prefix, "share", "glvnd", "egl_vendor.d")
+    if backend == "egl" and drivers.is_dir() and EGL_DRIVERS not in os.environ:
+        yield {EGL_DRIVERS: str(drivers)}
+
+
+def _probe(backend: str, variables: dict[str, str], cuda_device: int | None) -> dict[str, Any]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("probe.py")), backend]
     if cuda_device is not None:
         command.append(str(cuda_device))
     try:
         child = subprocess.run(
             command,
+            env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

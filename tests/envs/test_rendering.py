@@ -41,11 +41,9 @@ print(choose_renderer().backend, os.environ["MUJOCO_GL"], logging.root.handlers)
 
 @pytest.fixture
 def undecided(monkeypatch):
-    """A process that has not chosen yet, and an environment that its children see."""
+    """A process that has not chosen yet. Returns its environment variables."""
     environment = {key: value for key, value in os.environ.items() if key not in CHOICES}
-    run = subprocess.run
     monkeypatch.setattr(os, "environ", environment)
-    monkeypatch.setattr(subprocess, "run", lambda *args, **kwargs: run(*args, env=environment, **kwargs))
     monkeypatch.setattr(rendering, "_chosen", None)
     return environment
 
@@ -58,7 +56,11 @@ def needs(library):
 def test_two_threads_render_and_exit_quietly(undecided, backend):
     undecided["MUJOCO_GL"] = backend
     child = subprocess.run(
-        [sys.executable, "-c", TWO_THREADS], cwd=Path(__file__).parents[2], capture_output=True, text=True
+        [sys.executable, "-c", TWO_THREADS],
+        env=undecided,
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
     )
     assert "Traceback" not in child.stderr and "absl" not in child.stderr
     assert (child.returncode, child.stdout) == (0, f"{backend.lower()} {backend.lower()} []\n")
@@ -76,6 +78,16 @@ def test_falls_back_when_egl_has_no_driver(undecided, tmp_path):
     undecided["__EGL_VENDOR_LIBRARY_DIRS"] = str(tmp_path)
     renderer = choose_renderer()
     assert (renderer.backend, renderer.software) == ("osmesa", True)
+
+
+@needs("EGL")
+def test_condas_mesa_is_only_the_last_resort(undecided, monkeypatch, tmp_path):
+    drivers = tmp_path / "share" / "glvnd" / "egl_vendor.d"
+    drivers.mkdir(parents=True)
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
+    assert list(rendering._ways_to_load("egl")) == [{}, {rendering.EGL_DRIVERS: str(drivers)}]
+    choose_renderer()
+    assert rendering.EGL_DRIVERS not in undecided
 
 
 @pytest.mark.parametrize(
