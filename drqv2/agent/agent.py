@@ -37,7 +37,7 @@ class DrQV2Agent(nn.Module):
         stddev_schedule: str | float,
         stddev_clip: float,
         use_tb: bool = True,  # upstream's key; the metrics are cheap, so they are always computed
-        encoder: Callable[[tuple[int, ...]], nn.Module] | None = None,
+        encoder: Callable[[tuple[int, ...]], Any] | None = None,  # a module with `repr_dim`
         augmentation: Callable[[], nn.Module] | None = None,
     ) -> None:
         super().__init__()

@@ -11,8 +11,12 @@ MIN_MULTIPLICATIONS = 4_000_000  # below this, oneDNN's set-up costs more than i
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        suits_onednn = input.is_cpu and input.dtype == torch.float32 and input.dim() == 2
-        if HAS_ONEDNN and suits_onednn and len(input) * self.weight.numel() >= MIN_MULTIPLICATIONS:
+        if (
+            HAS_ONEDNN
+            and not torch.compiler.is_compiling()  # the compiler takes this kernel's weights for constants
+            and (input.device.type, input.dtype, input.dim()) == ("cpu", torch.float32, 2)
+            and len(input) * self.weight.numel() >= MIN_MULTIPLICATIONS
+        ):
             return _AffineMap.apply(input, self.weight, self.bias)
         return super().forward(input)
 
