@@ -63,8 +63,9 @@ class ReplayBuffer:
         needed, limit = layout.slot_bytes + (0 if s.directory else layout.reserved_bytes), memory_limit()
         if needed > limit.available:
             raise MemoryError(
-                f"the replay needs {needed / 1e9:.3g} GB but {limit.source} has {limit.available / 1e9:.3g} GB "
-                "available: lower capacity or memory_bytes, or use codec='compressed' or directory=..."
+                f"the replay needs {needed / 1e9:.3g} GB but {limit.source} has "
+                f"{limit.available / 1e9:.3g} GB available: lower capacity or memory_bytes, "
+                "or use codec='compressed' or directory=..."
             )
         store, slots = Store(layout), Region.reserve(layout.batch_slots)
         with store.region.file, slots.file:  # the mappings alone keep the memory from here on
@@ -184,6 +185,8 @@ class ReplayBuffer:
         store = self._parts.store
         if store.ring.head or any(episode.is_open for episode in self._parts.episodes):
             raise RuntimeError("only a new buffer can be restored")
+        if self._parts.encoder:  # an episode that ended without a step has left a reference of its own
+            self._parts.encoder.compressor.cache_clear()
         store.restore(checkpoint)
         self._parts.loader.served = checkpoint["batches"]
 
@@ -250,4 +253,5 @@ class ReplayBuffer:
             cure = f"memory_bytes={self.stats().needed_bytes:_} would hold them all"
         else:
             cure = f"its episodes are shorter than min_episode_steps={s.min_episode_steps}"
-        return f"the replay is full at {len(self):,} of {s.capacity:,} transitions, so the oldest leave early: {cure}"
+        held = f"{len(self):,} of {s.capacity:,} transitions"
+        return f"the replay is full at {held}, so the oldest leave early: {cure}"

@@ -25,11 +25,15 @@ def segments_of(checkpoint: Checkpoint) -> list[Segment]:
     return [Segment(*segment) for segment in checkpoint["segments"]]
 
 
-def saved_runs(directory: str | os.PathLike[str], checkpoint: Checkpoint) -> Iterator[tuple[Run, np.ndarray]]:
+def check_format(directory: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
     if checkpoint["format"] > FORMAT:
         raise SavedReplayError(
             f"the replay in {directory} has format {checkpoint['format']}, newer than {FORMAT}"
         )
+
+
+def saved_runs(directory: str | os.PathLike[str], checkpoint: Checkpoint) -> Iterator[tuple[Run, np.ndarray]]:
+    check_format(directory, checkpoint)
     columns: dict[str, Spec] = {
         name: (tuple(shape), np.dtype(dtype)) for name, shape, dtype in checkpoint["rows"]["columns"]
     }

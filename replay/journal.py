@@ -77,6 +77,10 @@ class Journal:
         self._references.add(run.generation)
         self._unsynced |= {path, self.directory}
 
+    def since(self, row: int) -> list[Segment]:
+        """The segments that hold rows from this one on. A failed write can leave one that holds none."""
+        return [segment for segment in self.segments if segment.size and segment.end_row > row]
+
     def sync(self) -> None:
         for path in self._unsynced:
             descriptor = os.open(path, os.O_RDONLY)

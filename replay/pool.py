@@ -9,7 +9,7 @@ from subprocess import Popen
 from replay.children import describe_exit, start_child, stop_child
 from replay.codec import Decoder
 from replay.region import Region
-from replay.shard import Shard
+from replay.shard import DONE, Shard
 
 
 class WorkerError(RuntimeError):
@@ -49,9 +49,11 @@ class Pool:
         while self._busy:
             worker = self._busy[-1]
             assert worker.stdout
-            if not worker.stdout.read(1):
-                worker.wait()
-                self.check()
+            # Anything else is text, printed by whatever the user's Python runs at start-up.
+            while (reply := worker.stdout.read(1)) != DONE:
+                if not reply:
+                    worker.wait()
+                    self.check()
             self._busy.pop()
 
     def check(self) -> None:

@@ -20,17 +20,24 @@ class References:
         self._generations = storage.arrays["reference_generations"]
         self._writes = storage.arrays["reference_writes"]
         self.renewed_at = 0  # the ring's head when the newest was made
+        self._renewed_before = 0
 
     @property
     def newest(self) -> int:
         return int(self._generations.max())
 
     @property
+    def held_renewed_at(self) -> int:
+        """`renewed_at`, but for a reference that only open episodes use, which a checkpoint lacks."""
+        in_use = self._ring.needs_reference(self.newest % REFERENCE_SLOTS)
+        return self.renewed_at if in_use else self._renewed_before
+
+    @property
     def used_bytes(self) -> int:
         return sum(int(size) for slot, size in enumerate(self._sizes) if self._ring.needs_reference(slot))
 
     def clear(self) -> None:
-        self._generations[:] = self.renewed_at = 0
+        self._generations[:] = self.renewed_at = self._renewed_before = 0
 
     def __contains__(self, generation: int) -> bool:
         return bool(self._generations[generation % REFERENCE_SLOTS] == generation)
@@ -59,7 +66,7 @@ class References:
         if self._ring.needs_reference(slot) or any(g % REFERENCE_SLOTS == slot for g in waiting):
             return newest
         self[newest + 1] = self._recent_frames(since=max(self.renewed_at, self._ring.tail))
-        self.renewed_at = head
+        self._renewed_before, self.renewed_at = self.renewed_at, head
         return newest + 1
 
     def _recent_frames(self, since: int) -> np.ndarray:

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -63,7 +62,8 @@ class Settings:
     """Steps join the buffer as they are added, and leave it one by one."""
     short_windows: bool = False
     """Every step is a start; its n-step sum is cut where the stored episode ends."""
-    compression_level: int = 9
+    compression_level: int = 7
+    """zstd's. Higher levels save a few percent at most; lower ones encode several times as fast."""
     save_to: str | os.PathLike[str] | None = None
     """Append everything that joins the buffer to files in this folder, for `restore`."""
 
@@ -115,6 +115,7 @@ class Settings:
 
 
 def _whole(name: str, value: Any, smallest: int) -> int:
-    if not isinstance(value, Real) or not math.isfinite(value) or value % 1 or value < smallest:
+    is_number = isinstance(value, int | float | np.integer | np.floating)
+    if not is_number or not math.isfinite(value) or value % 1 or value < smallest:
         raise ValueError(f"{name} must be a whole number of at least {smallest}, not {value!r}")
-    return math.floor(value)
+    return int(value)

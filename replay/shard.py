@@ -7,6 +7,7 @@ import numpy as np
 from replay.codec import Decoder
 from replay.region import Region
 
+DONE = b"\0"  # a worker's answer
 _STRIPE_BYTES = 1 << 20
 
 

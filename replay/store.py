@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from replay.checkpoint import FORMAT, Checkpoint, describe_rows, saved_runs, segments_of
+from replay.checkpoint import FORMAT, Checkpoint, check_format, describe_rows, saved_runs, segments_of
 from replay.codec import Decoder, decode_run
 from replay.journal import Journal, SavedReplayError
 from replay.layout import Layout
@@ -53,12 +53,13 @@ class Store:
             "tail": self.ring.tail,
             "head": self.ring.head,
             "shrunken": self.ring.shrunken,
-            "renewed_at": self.references.renewed_at,
-            "segments": [list(astuple(s)) for s in self.journal.segments if s.end_row > self.ring.tail],
+            "renewed_at": self.references.held_renewed_at,
+            "segments": [list(astuple(segment)) for segment in self.journal.since(self.ring.tail)],
         }
 
     def restore(self, checkpoint: Checkpoint) -> None:
         directory = self.journal.directory
+        check_format(directory, checkpoint)
         if checkpoint["rows"] != describe_rows(self._settings):
             raise SavedReplayError(f"the replay in {directory} has other fields: {checkpoint['rows']}")
         self.references.clear()

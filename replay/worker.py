@@ -1,4 +1,4 @@
-"""A worker process: reads a slot's number, fills its part of that slot, and says so. No pixels cross a pipe."""
+"""A worker process: reads a slot's number, fills its part of that slot, and says so."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from contextlib import suppress
 from replay.children import become_child
 from replay.codec import Decoder
 from replay.region import Region
-from replay.shard import Shard
+from replay.shard import DONE, Shard
 
 
 def main() -> None:
@@ -16,10 +16,10 @@ def main() -> None:
     shard = Shard(storage, slots, Decoder(storage), orders["number"], orders["count"])
     shard.map_pages()
     with suppress(BrokenPipeError):
-        os.write(1, b".")
+        os.write(1, DONE)
         while request := os.read(0, 1):
             shard.fill(request[0])
-            os.write(1, b".")
+            os.write(1, DONE)
 
 
 if __name__ == "__main__":
