@@ -23,7 +23,7 @@ from drqv2.analysis.study import Study
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
 _PHASE_COLOURS = ("#7fb685", "#f2c14e", "#ef8a62", "#4c6a92", "#b39ddb", "#8d6e63", "#cfd4da")
 _PUBLISHED = "#4a4f57"
-_MEMORY_LINES = {
+_MEMORY_LINES: dict[str, tuple[str, Any]] = {
     "pss_mb": ("all processes (PSS)", "-"),
     "replay_used_mb": ("replay in use", "--"),
     "gpu_mb": ("GPU", ":"),

@@ -66,12 +66,7 @@ def changes_from_paper(run: Run) -> Changes:
 
 
 def describe(changes: Changes) -> str:
-    """As overrides, leaving out `agent.lr` and the like where they only follow their namesakes."""
-    return " ".join(
-        f"{key}={value}"
-        for key, value in changes.items()
-        if not (key.startswith("agent.") and (key.removeprefix("agent."), value) in changes.items())
-    )
+    return " ".join(f"{key}={value}" for key, value in changes.items())
 
 
 @functools.cache

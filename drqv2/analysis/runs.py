@@ -67,8 +67,6 @@ def has_started(folder: Path) -> bool:
 
 def read_run(folder: Path) -> Run:
     config = read_run_config(folder)
-    if not config.get("task_name"):
-        raise UserError(f"the config in {folder} has no task_name")
     evaluations, episodes = (read_table(folder / name) for name in _TABLES)
     if evaluations and not any("episode_reward" in row for row in evaluations):
         raise UserError(f"{folder / 'eval.csv'} has no numbers under 'episode_reward'")
