@@ -1,0 +1,201 @@
+"""The replay buffer inside Stable-Baselines3's SAC, TD3 and DQN.
+
+DQN("CnnPolicy", env, replay_buffer_class=FrameReplayBuffer,
+    replay_buffer_kwargs={"frame_stack": 4, "memory_bytes": 1_500_000_000})
+"""
+
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common import buffers
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+from replay.buffer import ReplayBuffer
+from replay.layout import Layout
+from replay.settings import Settings
+from replay.stacks import StackLayout, without_padding
+
+OPTIONS = (
+    "batch_size",
+    "codec",
+    "compression_level",
+    "directory",
+    "memory_bytes",
+    "min_episode_steps",
+    "num_workers",
+    "seed",
+)
+_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+
+
+class FrameReplayBuffer(buffers.ReplayBuffer):
+    """Stores each frame of stacked uint8 observations once, compressed if `memory_bytes` is given.
+
+    `n_steps` and `gamma` are those of Stable-Baselines3's `NStepReplayBuffer`. `OPTIONS` are passed on to
+    `replay.ReplayBuffer`.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        *,
+        frame_stack: int,
+        stack_axis: int | None = None,
+        n_steps: int = 1,
+        gamma: float | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(observation_space, spaces.Box):
+            _refuse(f"{type(observation_space).__name__} observations", "they must be a Box of uint8")
+        if observation_space.dtype != np.uint8:
+            _refuse(f"{observation_space.dtype} observations", "keep pixels as uint8, and unnormalised")
+        if optimize_memory_usage:
+            _refuse("optimize_memory_usage=True", "leave it out, as each frame is stored once anyway")
+        if unknown := sorted(options.keys() - OPTIONS):
+            _refuse(unknown[0], f"it takes frame_stack, stack_axis, n_steps, gamma, {', '.join(OPTIONS)}")
+        if n_steps != 1 and gamma is None:
+            raise ValueError(f"n_steps={n_steps} needs the model's gamma in replay_buffer_kwargs too")
+        if gamma is not None and not 0 <= gamma <= 1:
+            raise ValueError(f"gamma must be between 0 and 1, not {gamma}")
+
+        # Not the parent's constructor, which allocates the arrays that this class replaces.
+        per_env = max(buffer_size // n_envs, 1)
+        buffers.BaseBuffer.__init__(self, per_env, observation_space, action_space, device, n_envs)
+        self.optimize_memory_usage = False
+        self.handle_timeout_termination = handle_timeout_termination
+        self.n_steps, self.gamma = n_steps, gamma
+        self._stacks = StackLayout(observation_space.shape, frame_stack, stack_axis)
+        self._keywords = {
+            "capacity": per_env * n_envs,
+            "frame_shape": self._stacks.frame_shape,
+            "action_shape": (self.action_dim,),
+            "action_dtype": self._maybe_cast_dtype(action_space.dtype),
+            "frame_stack": frame_stack,
+            "num_envs": n_envs,
+            "nstep": n_steps,
+            "window": n_steps,  # rewards are summed here, because VecNormalize clips each one first
+            "discount": 1.0,  # so that a batch's discount is 0 exactly where an episode terminated
+            "sample_unfinished": True,
+            "short_windows": True,
+            "codec": "raw" if options.get("memory_bytes") is None else "compressed",
+            "batch_size": 32,  # only `sample` is told the real size, and draws as many of these as it needs
+            "min_episode_steps": 10,
+            "seed": np.random.randint(2**31),  # follows the model's seed
+            **options,
+        }
+        Layout(Settings(**self._keywords))  # refuses bad settings now
+        self._replay: ReplayBuffer | None = None
+        self._latest: dict[int, np.ndarray] = {}  # the newest observation of each open episode
+
+    @property
+    def replay(self) -> ReplayBuffer:
+        """The buffer underneath. It is reserved at first use, so a model that only acts pays nothing."""
+        if self._replay is None:
+            self._replay = ReplayBuffer(**self._keywords)
+        return self._replay
+
+    def add(
+        self,
+        obs: np.ndarray,
+        next_obs: np.ndarray,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        stacks, next_stacks = self._checked_stacks(obs, next_obs)
+        actions = np.reshape(action, (self.n_envs, self.action_dim))
+        for env in range(self.n_envs):
+            latest = self._latest.pop(env, None)
+            # Also true after a reset that no `done` announced, as when `learn` is called again.
+            if latest is None or not np.array_equal(latest, obs[env]):
+                *earlier, frame = without_padding(stacks[env])
+                self.replay.end_episode(env)
+                self.replay.start_episode(frame, earlier=earlier, env=env)
+            timed_out = self.handle_timeout_termination and infos[env].get("TimeLimit.truncated", False)
+            discount = 0.0 if done[env] and not timed_out else 1.0
+            self.replay.add(next_stacks[env, -1], actions[env], reward[env], discount, env=env)
+            if not done[env]:
+                self._latest[env] = next_obs[env].copy()
+        self.pos = (self.pos + 1) % self.buffer_size
+        self.full |= self.pos == 0
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+        obs, next_obs = (np.empty((batch_size, *self._stacks.shape), np.uint8) for _ in range(2))
+        parts = []
+        for start in range(0, batch_size, self.replay.settings.batch_size):
+            batch = self.replay.sample()
+            for whole, part in ((obs, batch.obs), (next_obs, batch.next_obs)):
+                self._stacks.frames(whole)[start : start + len(part)] = part[: batch_size - start]
+            parts.append((batch.action, batch.extras["reward_window"][..., 0], batch.discount, batch.steps))
+        actions, rewards, alive, steps = (np.concatenate(p)[:batch_size] for p in zip(*parts, strict=True))
+
+        powers = np.float32(1 if self.gamma is None else self.gamma) ** np.arange(
+            self.n_steps + 1, dtype="f4"
+        )
+        weights = powers[:-1] * (np.arange(self.n_steps) < steps)
+        returns = (self._normalize_reward(rewards, env) * weights).sum(axis=1, keepdims=True)
+        fields = [
+            self._normalize_obs(obs, env),
+            actions,
+            self._normalize_obs(next_obs, env),
+            1 - alive,
+            returns,
+        ]
+        if self.gamma is not None:  # otherwise the model uses its own
+            fields.append(powers[steps])
+        return ReplayBufferSamples(*(torch.as_tensor(field, device=self.device) for field in fields))
+
+    def size(self) -> int:
+        """Transitions held per environment."""
+        return 0 if self._replay is None else len(self._replay) // self.n_envs
+
+    def reset(self) -> None:
+        """Empty the buffer, and give its memory back until the next step is added."""
+        super().reset()
+        if self._replay is not None:
+            self._replay.close()
+        self._replay, self._latest = None, {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest": {}}  # a pickled replay has no episode open
+
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = (
+            ": frames are stored once, not as arrays of transitions; use sample()" if name in _ARRAYS else ""
+        )
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}{hint}")
+
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> NoReturn:
+        _refuse("sampling by index", "use sample()")
+
+    def _checked_stacks(self, obs: np.ndarray, next_obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        layout = self._stacks
+        expected = (self.n_envs, *layout.shape)
+        for each in (obs, next_obs):
+            if each.shape != expected or each.dtype != np.uint8:
+                raise ValueError(
+                    f"observations must be uint8 of shape {expected}, not {each.dtype} {each.shape}"
+                )
+        stacks, next_stacks = layout.frames(obs), layout.frames(next_obs)
+        if not np.array_equal(stacks[:, 1:], next_stacks[:, :-1]):
+            raise ValueError(
+                f"the observations are not sliding stacks of {layout.count} frames along axis {layout.axis}: "
+                "check frame_stack and stack_axis, and that no wrapper changes the pixels after stacking"
+            )
+        return stacks, next_stacks
+
+
+def _refuse(what: str, advice: str) -> NoReturn:
+    raise ValueError(f"FrameReplayBuffer does not support {what}: {advice}")
