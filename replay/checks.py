@@ -58,7 +58,8 @@ def _array(name: str, value: Any, spec: Spec) -> np.ndarray:
         return array
     # Floats may be rounded to the declared precision, but whole numbers must be stored exactly.
     if array.dtype.kind in ("biuf" if dtype.kind == "f" else "biu"):
-        stored = array.astype(dtype)
-        if dtype.kind == "f" or np.array_equal(stored, array):
+        with np.errstate(over="ignore"):
+            stored = array.astype(dtype)
+        if (np.isinf(stored) == np.isinf(array)).all() if dtype.kind == "f" else (stored == array).all():
             return stored
     raise ValueError(f"{name} must fit dtype {dtype}, and {array} of dtype {array.dtype} does not")

@@ -25,7 +25,7 @@ _SMALLEST = {
     "window": 0,
     "compression_level": 1,
 }
-_TAKEN_NAMES = ("action", "reward", "discount", "action_window", "reward_window", "window_mask")
+_TAKEN_NAMES = ("frame", "action", "reward", "discount", "action_window", "reward_window", "window_mask")
 
 
 @dataclass(frozen=True)

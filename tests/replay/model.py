@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from replay import ReplayBuffer
+
 FRAME_SHAPE = (8, 8, 3)
 
 
@@ -96,3 +98,9 @@ class Writer:
 
 def same(a, b):
     return all(np.array_equal(x, y) for x, y in zip(a, b, strict=True))
+
+
+def small_buffer(**options):
+    defaults = {"capacity": 60, "frame_shape": FRAME_SHAPE, "action_shape": (1,), "batch_size": 8}
+    defaults |= {"max_episode_steps": 12, "min_episode_steps": 1, "memory_bytes": 10**7}
+    return ReplayBuffer(**defaults | options)
