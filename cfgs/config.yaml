@@ -32,6 +32,11 @@ agent:
   stddev_schedule: ${stddev_schedule}
   stddev_clip: 0.3
   use_tb: ${use_tb}
+  encoder: # give these keys of their own like so: +agent.encoder.channels=16
+    _target_: drqv2.agent.Encoder
+  augmentation:
+    _target_: drqv2.agent.RandomShift
+import_paths: [] # folders in which to look for a _target_; --config-dir is added
 
 # Replay
 replay_buffer_size: 1000000

@@ -1,0 +1,49 @@
+"""The config of a resumed run: the stored one, with those overrides that leave the experiment as it is."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from drqv2.config.composition import compose, override_key
+from drqv2.config.experiment import flatten, is_operational, with_defaults
+from drqv2.envs import canonical_task_name
+from drqv2.errors import UserError
+
+
+def resumed_values(
+    stored: Mapping[str, Any],
+    stored_overrides: Sequence[str],
+    given: Mapping[str, Any],
+    overrides: Sequence[str],
+) -> dict[str, Any]:
+    """`given` is what `overrides` compose to today. Only the keys that they ask for are taken from it."""
+    values = with_defaults(stored)
+    old, new = flatten(values), flatten(given) | {"task_name": canonical_task_name(given["task_name"])}
+    for key in _asked_for(new, stored_overrides, overrides):
+        if new.get(key) == old.get(key):
+            continue
+        if not is_operational(key):
+            raise UserError(
+                f"{key}={new.get(key)!r} would change the experiment, which has {key}={old.get(key)!r}; "
+                "start a new run for that"
+            )
+        group, _, name = key.rpartition(".")
+        (values[group] if group else values)[name] = new.get(key)
+    return values
+
+
+def _asked_for(
+    new: Mapping[str, Any], stored_overrides: Sequence[str], overrides: Sequence[str]
+) -> list[str]:
+    keys = []
+    for override in overrides:
+        key = override_key(override)
+        if key.startswith("hydra"):
+            continue
+        if named := [other for other in new if other == key or other.startswith(f"{key}.")]:
+            keys += named
+        elif override not in stored_overrides:
+            # A file chosen for the first time, such as preset=debug, asks for all that it changes.
+            defaults = flatten(compose())
+            keys += ["task_name"] if key == "task" else []
+            keys += [other for other, value in new.items() if value != defaults.get(other)]
+    return keys + [f"agent.{key}" for key in ("device", "use_tb") if key in keys and f"agent.{key}" in new]

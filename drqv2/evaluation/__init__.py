@@ -1,0 +1,1 @@
+"""Playing a policy, for the trainer and the evaluate command alike."""

@@ -1,0 +1,35 @@
+"""Writing files so that a kill or a full disk leaves the old version whole."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
+    """A file that takes `path`'s place once it is complete. If `durable`, it survives a power cut too."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        if durable:
+            sync(partial)
+        if keep_old_as and path.exists():
+            path.replace(keep_old_as)
+        partial.replace(path)
+        if durable:
+            sync(path.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,54 @@
+"""status.json: a run's state and heartbeat, for anyone who can read its folder."""
+
+import json
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from drqv2.files import replacing
+
+HEARTBEAT_SECONDS = 5
+
+
+def read_status(folder: Path) -> dict[str, Any]:
+    """Empty if the folder has none that can be read."""
+    with suppress(OSError, ValueError):
+        if isinstance(status := json.loads((folder / "status.json").read_bytes()), dict):
+            return status
+    return {}
+
+
+def write_status(folder: Path, status: dict[str, Any]) -> None:
+    with replacing(folder / "status.json", durable=False) as file:
+        file.write(json.dumps(status | {"updated_at": time.time()}, indent=1).encode())
+
+
+class Heartbeat:
+    """Writes `fields` from a thread of its own, so that a long update or restore does not look like death."""
+
+    def __init__(self, folder: Path, **fields: Any) -> None:
+        self._folder = folder
+        running = {"state": "running", "reason": "", "host": socket.gethostname(), "pid": os.getpid()}
+        self.fields = read_status(folder) | running | fields
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+
+    def __enter__(self) -> Self:
+        write_status(self._folder, self.fields)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _beat(self) -> None:
+        stopped = False
+        while not stopped:
+            stopped = self._stopped.wait(HEARTBEAT_SECONDS)
+            with suppress(OSError):  # the trainer's own writes report a full disk
+                write_status(self._folder, self.fields)

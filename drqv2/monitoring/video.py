@@ -1,0 +1,91 @@
+"""Videos. An mp4's frames stream to ffmpeg, which encodes in a process of its own."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from drqv2.config import Config
+
+VIDEO_SIZE = 256
+FRAMES_PER_SECOND = 20
+
+log = logging.getLogger(__name__)
+
+
+def wants_video(config: Config, first_frame: int, frames: int) -> bool:
+    """Whether what spans these frames is filmed, when `max_videos` are spread from the start to the end."""
+    if not (config.max_videos and config.train_steps):
+        return True
+    end = config.train_steps * config.action_repeat
+    marks = (end - end * i // max(1, config.max_videos - 1) for i in range(config.max_videos))
+    return any(first_frame <= min(mark, end) < first_frame + frames for mark in marks)
+
+
+class Video:
+    """Appears at `path` only when complete; with no path, does nothing. A failure costs only the video."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self._writer: Any = None
+
+    def __bool__(self) -> bool:
+        return self.path is not None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def add(self, image: np.ndarray) -> None:
+        if not self.path:
+            return
+        rows, columns = (np.arange(VIDEO_SIZE) * size // VIDEO_SIZE for size in image.shape[:2])
+        try:
+            if self._writer is None:
+                self._writer = _open(_partial(self.path))
+            self._writer.append_data(image.take(rows, axis=0).take(columns, axis=1))
+        except (OSError, RuntimeError) as error:
+            self._give_up(error)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self.finish()
+        self._discard()
+
+    def finish(self) -> None:
+        if not self.path or self._writer is None:
+            return
+        try:
+            self._writer.close()
+            _partial(self.path).replace(self.path)
+            self.path = self._writer = None
+        except (OSError, RuntimeError) as error:
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        log.warning(f"cannot write {self.path}: {str(error).strip().splitlines()[0]}")
+        self._discard()
+
+    def _discard(self) -> None:
+        with suppress(OSError, RuntimeError):
+            if self._writer is not None:
+                self._writer.close()
+        with suppress(OSError):
+            if self.path:
+                _partial(self.path).unlink()
+        self.path = self._writer = None
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".partial-{path.name}")
+
+
+def _open(path: Path) -> Any:
+    import imageio.v2 as imageio
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".gif":
+        return imageio.get_writer(path, duration=1000 / FRAMES_PER_SECOND, loop=0)
+    options = ["-preset", "veryfast", "-threads", "1"]
+    return imageio.get_writer(path, fps=FRAMES_PER_SECOND, output_params=options, ffmpeg_log_level="quiet")

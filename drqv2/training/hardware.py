@@ -1,0 +1,85 @@
+"""What `auto` comes to on this machine, and what to tell the user about it."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+import torch
+
+from drqv2.config import Config
+from drqv2.envs import Renderer, choose_renderer
+from drqv2.errors import UserError
+from replay.limits import usable_cpus
+
+log = logging.getLogger(__name__)
+
+_FLOP_PER_SAMPLE_PIXEL = 104e9 / 256 / 84**2  # of one update
+_SOFTWARE_STEP_SECONDS = 0.015
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    threads: int
+    eval_process: bool
+
+    @classmethod
+    def assuming(cls, config: Config, device: torch.device, cpus: int) -> "Hardware":
+        """For a machine that need not be this one."""
+        threads = cpus if config.threads == "auto" else int(config.threads)
+        # Beside a GPU, the loop and the replay's workers need about a core each.
+        spare_cores = cpus > (2 if device.type == "cuda" else threads)
+        wanted = spare_cores if config.eval_process == "auto" else bool(config.eval_process)
+        return cls(device, threads, wanted and config.eval_every_frames is not None)
+
+    @classmethod
+    def find(cls, config: Config, require_gpu: bool = False) -> "Hardware":
+        name = config.agent_device
+        if name == "auto":
+            name = "cuda" if require_gpu or torch.cuda.is_available() else "cpu"
+        device = torch.device(name)
+        if device.type == "cuda":
+            if not torch.cuda.is_available():
+                cause = "finds no usable GPU" if torch.version.cuda else "is a build without CUDA"
+                raise UserError(f"device={name} was asked for, but torch {torch.__version__} {cause}")
+            device = torch.device("cuda", device.index or 0)
+            if device.index >= torch.cuda.device_count():
+                raise UserError(
+                    f"device={name} was asked for, but only {torch.cuda.device_count()} are visible"
+                )
+        return cls.assuming(config, device, usable_cpus())
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def gpu_name(self) -> str | None:
+        return torch.cuda.get_device_name(self.device) if self.is_cuda else None
+
+    def renderer(self, require_gpu: bool = False) -> Renderer:
+        renderer = choose_renderer(self.device.index if self.is_cuda else None)
+        if self.is_cuda and renderer.software:
+            problem = f"rendering is in software ({renderer.name}), which will keep the GPU waiting"
+            cure = "install the GPU's EGL driver (in a container, set NVIDIA_DRIVER_CAPABILITIES=all)"
+            if require_gpu:
+                raise UserError(f"{problem}; {cure}")
+            log.warning(f"{problem}; {cure}")
+        return renderer
+
+
+def warn_if_slow(config: Config, hardware: Hardware, step: int) -> None:
+    """The paper's settings take days on a CPU, which is better said before than found out."""
+    if hardware.is_cuda or not config.train_steps or config.batch_size < 256:
+        return
+    matrix, fastest = torch.ones(1024, 1024), float("inf")
+    for _ in range(3):
+        start = time.perf_counter()
+        torch.mm(matrix, matrix)
+        fastest = min(fastest, time.perf_counter() - start)
+    update = _FLOP_PER_SAMPLE_PIXEL * config.batch_size * config.image_size**2 / (2 * 1024**3 / fastest)
+    seconds = update / config.agent.get("update_every_steps", 1) + 2 * _SOFTWARE_STEP_SECONDS
+    if (hours := seconds * (config.train_steps - step) / 3600) > 1:
+        log.warning(
+            f"on this CPU the run will take roughly {hours:,.0f} hours; preset=quick learns in under one"
+        )
