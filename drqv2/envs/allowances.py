@@ -2,19 +2,20 @@
 
 from drqv2.envs.tasks import PAPER_TASKS
 
+# From scripts/measure_allowances.py. Measure again when the codec or the simulator's version changes.
 _BY_DOMAIN = {
-    "acrobot": 1500,
-    "cartpole": 1400,
-    "cheetah": 4700,
-    "cup": 2500,
-    "finger": 3000,
-    "hopper": 6000,
-    "humanoid": 9400,
-    "pendulum": 1500,
-    "quadruped": 9400,
-    "reach": 7000,
-    "reacher": 1400,
-    "walker": 7000,
+    "acrobot": 1000,
+    "cartpole": 1000,
+    "cheetah": 3300,
+    "cup": 1000,
+    "finger": 3200,
+    "hopper": 3200,
+    "humanoid": 8100,
+    "pendulum": 1000,
+    "quadruped": 9100,
+    "reach": 3800,
+    "reacher": 1500,
+    "walker": 5700,
 }
 
 
