@@ -67,7 +67,7 @@ class RunFolder:
         return Path(scratch) / run_id if scratch else self.path / "replay"
 
     def write_config(self, values: Mapping[str, Any], overrides: Sequence[str]) -> None:
-        """config.yaml is what is in force. Hydra's pair, which upstream's users read, stays as first given."""
+        """config.yaml is what is in force. Hydra's pair, which upstream's users read, stays as it was."""
         documents = {"config.yaml": dict(values)} | {
             name: document
             for name, document in (

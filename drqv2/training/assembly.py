@@ -83,7 +83,7 @@ def assembled(
             if progress.step and not snapshot["replay"]:
                 progress.first_update_step, status["replay_lost"] = progress.step + config.seed_steps, True
                 log.warning(
-                    "this run's replay was not kept, so it goes on with an empty one, and not as it would have; "
+                    "the replay was not kept, so it continues with an empty one, not as it would have; "
                     f"updates begin again after {config.num_seed_frames:,} frames"
                 )
 

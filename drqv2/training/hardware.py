@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from drqv2.config import Config
+from drqv2.devices import find_device
 from drqv2.envs import Renderer, choose_renderer
 from drqv2.errors import UserError
 from replay.limits import usable_cpus
@@ -35,18 +36,7 @@ class Hardware:
     @classmethod
     def find(cls, config: Config, require_gpu: bool = False) -> "Hardware":
         name = config.agent_device
-        if name == "auto":
-            name = "cuda" if require_gpu or torch.cuda.is_available() else "cpu"
-        device = torch.device(name)
-        if device.type == "cuda":
-            if not torch.cuda.is_available():
-                cause = "finds no usable GPU" if torch.version.cuda else "is a build without CUDA"
-                raise UserError(f"device={name} was asked for, but torch {torch.__version__} {cause}")
-            device = torch.device("cuda", device.index or 0)
-            if device.index >= torch.cuda.device_count():
-                raise UserError(
-                    f"device={name} was asked for, but only {torch.cuda.device_count()} are visible"
-                )
+        device = find_device("cuda" if require_gpu and name == "auto" else name)
         return cls.assuming(config, device, usable_cpus())
 
     @property

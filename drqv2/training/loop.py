@@ -135,8 +135,9 @@ class Trainer:
         if stats.shrunken and not self.log.status.get("shrunken"):
             self.log.status["shrunken"] = True
             log.warning(
-                f"the replay is full at {stats.transitions:,} of {self.buffer.settings.capacity:,} transitions, so "
-                f"the oldest episodes leave early; replay.memory_gb={at_least_gb(stats.needed_bytes)} would hold them all"
+                f"the replay is full at {stats.transitions:,} of {self.buffer.settings.capacity:,} "
+                "transitions, so the oldest episodes leave early; "
+                f"replay.memory_gb={at_least_gb(stats.needed_bytes)} would hold them all"
             )
         with self.timed("save"):
             if self.config.save_snapshot:

@@ -14,7 +14,7 @@ class _Sums:
 
     def __init__(self, names: tuple[str, ...], device: torch.device) -> None:
         self.sums = torch.zeros(len(names), dtype=torch.float64, device=device)
-        # A sum that is no longer finite stays so, which makes this count the position of the first bad update.
+        # A sum that is no longer finite stays so, so this count is the position of the first bad update.
         self.finite_updates = torch.zeros(len(names), dtype=torch.int64, device=device)
         self.steps: list[int] = []
 

@@ -48,8 +48,8 @@ class Resumption:
     def check_config(self, config: Config) -> None:
         if self.snapshot["replay"] and not config.saves_replay:
             raise UserError(
-                "a run that has saved its replay cannot go on with save_snapshot=false or snapshot.replay=never; "
-                "snapshot.replay=drop removes it at the end"
+                "a run that has saved its replay cannot go on with save_snapshot=false or "
+                "snapshot.replay=never; snapshot.replay=drop removes it at the end"
             )
 
     def warn_of_changes(self, origin: Mapping[str, Any]) -> None:

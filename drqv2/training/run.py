@@ -90,8 +90,8 @@ def train(
         folder.write_config(config.values, overrides)
         log.info(f"Run folder: {folder.path}")
         log.info(
-            f"Training {config.task_name} on {hardware.gpu_name or 'the CPU'} with threads={hardware.threads}, "
-            f"rendering with {renderer.backend} ({renderer.name})"
+            f"Training {config.task_name} on {hardware.gpu_name or 'the CPU'} with "
+            f"threads={hardware.threads}, rendering with {renderer.backend} ({renderer.name})"
         )
         origin = describe_origin(renderer.name, hardware.gpu_name)
         if resumption:

@@ -1,4 +1,4 @@
-"""The state at the last episode boundary: always in memory, and on disk periodically and when the run stops."""
+"""The state at the last episode boundary: always in memory, and on disk now and then and at any stop."""
 
 import time
 from collections.abc import Mapping

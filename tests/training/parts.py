@@ -1,0 +1,82 @@
+"""Agents and wrappers that tests name in `_target_`."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import torch
+
+from drqv2.agent import DrQV2Agent
+from drqv2.envs import Wrapper
+
+
+class Sketch(Wrapper):
+    """Real physics, drawn as stripes: software rendering is most of what a small run costs."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        env.frame = self.draw
+
+    def draw(self):
+        position = self.env.physics.data.qpos
+        stripes = np.sin(np.arange(self.frame_shape[0])[:, None] + 9 * np.resize(position, 3)) * 127 + 128
+        return np.repeat(stripes.astype(np.uint8)[:, None], self.frame_shape[1], axis=1)
+
+
+class Mishap(Wrapper):
+    """Does what the variable MISHAP says (`what@count`) at that step of this process. It is not in the config,
+    so the run can be resumed without it."""
+
+    variable = "MISHAP"
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.what, _, count = os.environ.get(self.variable, "@-1").partition("@")
+        self.countdown, self.hoard = int(count), []
+
+    def step(self, action):
+        self.countdown -= 1
+        if self.countdown == 0 and self.what.startswith("SIG"):
+            os.kill(os.getpid(), getattr(signal, self.what))
+        elif self.countdown == 0 and self.what == "explode":
+            self.env.env.physics.data.qvel[:] = 1e30
+        elif self.countdown == 0 and self.what == "bug":
+            raise ZeroDivisionError("a real bug")
+        elif self.countdown <= 0 and self.what == "leak":
+            self.hoard.append(np.ones(500_000))
+            time.sleep(0.1)
+        return super().step(action)
+
+
+class EvalMishap(Mishap):
+    variable = "EVAL_MISHAP"
+
+
+class Poisoned(DrQV2Agent):
+    def update(self, batch, step):
+        return super().update(batch._replace(reward=batch.reward * np.nan) if step >= 26 else batch, step)
+
+
+class Minimal(torch.nn.Linear):
+    """Shares no code with DrQ-v2, and draws from every global generator."""
+
+    def __init__(self, obs_shape, action_shape, update_every_steps, lr, **_):
+        super().__init__(obs_shape[0], action_shape[0])
+        self.update_every_steps, self.lr = update_every_steps, lr
+
+    @torch.no_grad()
+    def act(self, obs, step, eval_mode):
+        action = self(torch.tensor(obs[:, 0, 0]) / 255).numpy() + np.random.normal(scale=0.1)
+        return np.tanh(action).astype(np.float32)
+
+    @torch.no_grad()
+    def update(self, batch, step):
+        self.weight += self.lr * batch.reward.mean() * torch.randn_like(self.weight)
+        return {"odd, name": 2.5} | ({"late": torch.tensor(step)} if step > 40 else {})
+
+    def policy_state_dict(self):
+        return self.state_dict()
+
+    def load_policy_state_dict(self, state):
+        self.load_state_dict(state)
