@@ -1,6 +1,7 @@
 defaults:
   - _self_
   - task: quadruped_walk
+  - sweep: null
   - preset: null
 
 # The task. Its file in task/ also sets task_name, num_train_frames and stddev_schedule.
@@ -82,5 +83,8 @@ dry_run: false
 hydra:
   run:
     dir: exp_local/${now:%Y.%m.%d}/${now:%H%M%S}_${run_name:}
+  sweep:
+    dir: exp_local/${now:%Y.%m.%d}/${now:%H%M%S}_sweep
+    subdir: auto # the task, the seed and whatever else is swept
   job:
     chdir: false

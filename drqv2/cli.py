@@ -51,6 +51,10 @@ def _command(function: Command) -> Callable[..., None]:
     return run
 
 
+def _asks_for_sweep(override: str) -> bool:
+    return override.upper() == "HYDRA.MODE=MULTIRUN" or override.startswith(("sweep=", "hydra/launcher="))
+
+
 @_command
 def train(argv: list[str]) -> int:
     from drqv2.config import CONFIG_DIR, compose_run, normalize_overrides
@@ -87,7 +91,7 @@ def train(argv: list[str]) -> int:
 
         run_hydra(lambda _: None, [*overrides, *flags], arguments.config_dir, arguments.config_name)
         return 0
-    if arguments.multirun or any(override.upper() == "HYDRA.MODE=MULTIRUN" for override in overrides):
+    if arguments.multirun or any(_asks_for_sweep(override) for override in overrides):
         from drqv2.sweeps.launch import launch_sweep
 
         return launch_sweep(overrides, arguments.config_dir, arguments.config_name)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -57,7 +58,8 @@ def _spell_task(override: str, config_dir: str | None) -> str:
         path.stem for root in (CONFIG_DIR, config_dir) if root for path in Path(root).glob("task/*.yaml")
     }
     names = [name if name in files else canonical_task_name(name) for name in value.strip("'\"").split(",")]
-    return f"{'task' if files.issuperset(names) else 'task_name'}={','.join(names)}"
+    is_sweep = len(names) > 1  # each job's task is spelled again, so those that have a file keep it
+    return f"{'task' if is_sweep or files.issuperset(names) else 'task_name'}={','.join(names)}"
 
 
 def _quote_if_needed(override: str) -> str:
@@ -93,32 +95,39 @@ def compose(
     overrides: Sequence[str] = (), config_dir: str | None = None, config_name: str = "config"
 ) -> dict[str, Any]:
     """The resolved config for these overrides, not yet checked."""
-    return resolve(_compose(overrides, config_dir, config_name))
+    return resolve(compose_with_hydra(overrides, config_dir, config_name))
 
 
 def compose_run(
     overrides: Sequence[str], config_dir: str | None = None, config_name: str = "config"
 ) -> tuple[dict[str, Any], Path, bool]:
     """`compose`, the run's folder, and whether that is named after the time and so is meant to be new."""
-    config = _compose(overrides, config_dir, config_name)
+    config = compose_with_hydra(overrides, config_dir, config_name)
     pattern = cast(dict[str, Any], OmegaConf.to_container(config.hydra.run))["dir"]
     with config_errors():
         return resolve(config), Path(str(config.hydra.run.dir)).expanduser(), "${now:" in str(pattern)
 
 
-def _compose(overrides: Sequence[str], config_dir: str | None, config_name: str) -> DictConfig:
+def compose_with_hydra(overrides: Sequence[str], config_dir: str | None, config_name: str) -> DictConfig:
+    """Not yet resolved, and with Hydra's own node."""
     overrides = normalize_overrides(overrides, config_dir)
-    outer = GlobalHydra.instance().hydra  # a sweep's own, if one is running
+    with config_errors(), config_loader(config_dir):
+        config = hydra.compose(config_name, overrides, return_hydra_config=True)
+        if config_dir:
+            config.import_paths.append(str(Path(config_dir).absolute()))
+        return config
+
+
+@contextmanager
+def config_loader(config_dir: str | None) -> Iterator[ConfigLoader]:
+    outer = GlobalHydra.instance().hydra  # the caller's own, if it has one
     GlobalHydra.instance().clear()
     try:
-        with config_errors(), hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+        with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+            loader = GlobalHydra.instance().config_loader()
             if config_dir:
-                folder = Path(config_dir).absolute()
-                GlobalHydra.instance().config_loader().get_search_path().append("user", f"file://{folder}")
-            config = hydra.compose(config_name, overrides, return_hydra_config=True)
-            if config_dir:
-                config.import_paths.append(str(folder))
-            return config
+                loader.get_search_path().append("user", f"file://{Path(config_dir).absolute()}")
+            yield loader
     finally:
         GlobalHydra.instance().hydra = outer
 

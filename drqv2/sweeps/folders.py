@@ -1,0 +1,68 @@
+"""Which folder each job of a sweep has, given the runs that earlier launches left there."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from drqv2.config import Config, learning_settings, read_run_config
+from drqv2.config.experiment import flatten
+from drqv2.errors import UserError
+from drqv2.monitoring.status import read_status
+from drqv2.storage.folder import RunFolder
+from drqv2.sweeps.grid import Point
+from drqv2.sweeps.state import find_runs, has_results
+
+
+def assign_folders(points: Sequence[Point], root: Path) -> dict[Path, Point]:
+    """A run is known by its settings, so it keeps its folder when a later launch sweeps other keys."""
+    stored, by_identity = {}, defaultdict(list)
+    for folder in find_runs(root):
+        with suppress(UserError):
+            stored[folder] = read_run_config(folder)
+            by_identity[_identity(stored[folder])].append(folder)
+    identities = [_identity(point.config.values) for point in points]
+    counts = Counter(identities)
+
+    assigned: dict[Path, Point] = {}
+    for point, identity in zip(points, identities, strict=True):
+        folder, same = root / point.name, by_identity[identity]
+        if same and folder not in same and counts[identity] == 1:
+            folder = min(same, key=lambda other: len(_differences(stored[other], point.config.values)))
+        if folder in stored and folder not in same and has_results(folder):
+            then, now = _settings(stored[folder]), _settings(point.config.values)
+            key = _differences(then, now)[0]
+            raise UserError(
+                f"{folder} was run with {key}={then.get(key)!r}, not {now.get(key)!r}; "
+                "give this sweep another hydra.sweep.dir"
+            )
+        if (rival := assigned.setdefault(folder, point)).config != point.config:
+            key = _differences(rival.config.values, point.config.values)[0]
+            raise UserError(f"two jobs that differ in {key} would share the folder {folder}")
+    return assigned
+
+
+def is_done(folder: Path, config: Config) -> bool:
+    status = read_status(folder)
+    if status.get("state") != "done":
+        return False
+    if config.train_steps and status.get("frame", 0) // config.action_repeat >= config.train_steps:
+        return True
+    if not RunFolder(folder).snapshots:
+        raise UserError(f"{folder} has finished, and has no snapshot from which to train it further")
+    return False
+
+
+def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    return learning_settings(values) | {key: values[key] for key in ("task_name", "seed")}
+
+
+def _identity(values: Mapping[str, Any]) -> str:
+    return json.dumps(_settings(values), sort_keys=True, default=str)
+
+
+def _differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    one, other = flatten(one), flatten(other)
+    return sorted(key for key in one | other if repr(one.get(key, ...)) != repr(other.get(key, ...)))

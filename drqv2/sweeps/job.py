@@ -1,0 +1,79 @@
+"""One job of a sweep, as frozen at launch. `python -m drqv2.sweeps.job FILE` trains it."""
+
+import itertools
+import signal
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from drqv2.errors import Stopped, UserError
+from drqv2.monitoring.console import logging_to_console
+from drqv2.storage.folder import RunFolder
+from drqv2.sweeps.state import TABLES, mark
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    values: dict[str, Any]
+    overrides: list[str]
+    require_gpu: bool = False
+    memory: dict[str, int] = field(default_factory=dict)
+    """Planned bytes, by part."""
+    disk: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def total_memory(self) -> int:
+        return sum(self.memory.values())
+
+    def write(self, path: Path) -> Path:
+        path.write_text(yaml.safe_dump(asdict(self) | {"folder": str(self.folder)}, sort_keys=False))
+        return path
+
+    @classmethod
+    def read(cls, path: Path) -> "Job":
+        fields = yaml.safe_load(path.read_bytes())
+        return cls(**fields | {"folder": Path(fields["folder"])})
+
+
+def run(job: Job) -> int:
+    """The trainer records its outcome only once it has started, so earlier failures are recorded here."""
+    try:
+        from drqv2.training.run import train
+
+        _set_aside_unsaved_attempt(job.folder)
+        train(job.values, job.folder, job.overrides, require_gpu=job.require_gpu)
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.signal
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        mark(job.folder, "failed", str(error))
+        return 1
+    except Exception as error:
+        mark(job.folder, "failed", f"{type(error).__name__}: {error}")
+        raise
+    return 0
+
+
+def _set_aside_unsaved_attempt(path: Path) -> None:
+    """A run that was killed before its first snapshot starts again, and the trainer overwrites no results."""
+    folder = RunFolder(path)
+    with folder.locked():
+        if folder.snapshots or not any((path / name).exists() for name in TABLES):
+            return
+        aside = next(new for n in itertools.count(1) if not (new := path / f".attempt-{n}").exists())
+        aside.mkdir()
+        for name in ("tb", "eval_video", "train_video", "policies", *TABLES):
+            if (path / name).exists():
+                (path / name).rename(aside / name)
+
+
+if __name__ == "__main__":
+    with logging_to_console():
+        sys.exit(run(Job.read(Path(sys.argv[1]))))

@@ -1,0 +1,72 @@
+"""The memory and disk that each job will take on the machine that will run it."""
+
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from drqv2.config import Config
+from drqv2.config.components import check_wrappers
+from drqv2.errors import UserError
+from drqv2.sweeps.grid import Point
+from drqv2.sweeps.job import Job
+from drqv2.training.hardware import Hardware
+from drqv2.training.plan import Plan, example_extras, make_plan
+from drqv2.training.replay_settings import GB
+
+log = logging.getLogger(__name__)
+
+
+def plan_jobs(
+    points: Mapping[Path, Point],
+    cpus: int,
+    has_gpu: bool,
+    *,
+    pin_cpus: bool = False,
+    require_gpu: bool = False,
+) -> list[Job]:
+    """With `pin_cpus`, `auto` is settled here, because the job will see more CPUs than its share."""
+    plans: dict[str, Plan] = {}
+    jobs = []
+    for folder, point in points.items():
+        config = point.config
+        name = config.agent_device
+        device = torch.device(("cuda" if has_gpu else "cpu") if name == "auto" else name)
+        hardware = Hardware.assuming(config, device, cpus)
+        if (setting := repr(config.values | {"seed": None})) not in plans:
+            plans[setting] = _plan(config, hardware, folder)
+        pinned = {"threads": hardware.threads, "eval_process": hardware.eval_process} if pin_cpus else {}
+        plan, needs_gpu = plans[setting], require_gpu and hardware.is_cuda
+        jobs.append(Job(folder, config.values | pinned, point.overrides, needs_gpu, plan.memory, plan.disk))
+    return jobs
+
+
+def describe_disk(jobs: Sequence[Job], at_once: int, root: Path) -> str:
+    """Also warns if the sweep may not fit where it is."""
+    peak, kept = _disk(jobs, at_once, elsewhere=True)
+    free = shutil.disk_usage(next(path for path in (root, *root.parents) if path.exists())).free
+    if (here := _disk(jobs, at_once, elsewhere=False)[0]) > free:
+        log.warning(f"this sweep may need {here / GB:,.1f} GB in {root}, which has {free / GB:,.1f} GB free")
+    return f"Disk, at most: {peak / GB:,.2f} GB while it runs and {kept / GB:,.2f} GB after, videos aside"
+
+
+def _plan(config: Config, hardware: Hardware, folder: Path) -> Plan:
+    try:
+        check_wrappers(config)
+        return make_plan(config, hardware, example_extras(config))
+    except UserError as error:
+        raise UserError(f"{error} (in the job {folder.name})") from error
+
+
+def _disk(jobs: Sequence[Job], at_once: int, elsewhere: bool) -> tuple[int, int]:
+    """Bytes at the peak and at the end, with or without those outside the sweep's folder."""
+    kept, passing = 0, []
+    for job in jobs:
+        snapshot = job.values["snapshot"]
+        replay = job.disk.get("saved replay", 0) * (elsewhere or not snapshot["replay_dir"])
+        keeps_replay = snapshot["replay"] == "keep"
+        kept += job.disk["snapshots"] + replay * keeps_replay
+        passing.append(replay * (not keeps_replay) + job.disk.get("replay.dir", 0) * elsewhere)
+    return kept + sum(sorted(passing)[-at_once:]), kept

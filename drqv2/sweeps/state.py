@@ -1,0 +1,81 @@
+"""A run's true state: what its status file says, unless whoever wrote that has since gone."""
+
+import os
+import socket
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from drqv2.monitoring.console import duration
+from drqv2.monitoring.status import HEARTBEAT_SECONDS, read_status, write_status
+from drqv2.sweeps.slurm_queue import in_queue, read_ticket
+
+STATES = ("pending", "running", "interrupted", "failed", "done")
+JOB_LOG = "job.log"
+TABLES = ("train.csv", "eval.csv")
+# Network file systems show a change up to a minute late, and clocks differ.
+SILENT_SECONDS = 120
+
+
+def find_runs(root: Path) -> list[Path]:
+    runs = []
+    for folder, children, files in os.walk(root):
+        if "status.json" in files:
+            runs.append(Path(folder))
+            children.clear()
+        children[:] = sorted(child for child in children if not child.startswith("."))
+    return runs
+
+
+def has_results(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (*TABLES, "snapshot.pt", "snapshot.previous.pt"))
+
+
+def mark(folder: Path, state: str, reason: str = "", **fields: Any) -> None:
+    write_status(folder, read_status(folder) | {"state": state, "reason": reason} | fields)
+
+
+def this_process() -> dict[str, Any]:
+    """The fields that say who answers for a pending or running state."""
+    return {"host": socket.gethostname(), "pid": os.getpid()}
+
+
+def observe(folders: Sequence[Path]) -> dict[Path, dict[str, Any]]:
+    """Each run's status, with `state` and `reason` brought up to date."""
+    # The queue comes first: a job that ends between the two looks must not seem to have vanished.
+    queued = in_queue(folder for folder in folders if read_status(folder).get("state") != "done")
+    statuses = {folder: read_status(folder) for folder in folders}
+    return {
+        folder: status | _correction(folder, status, queued.get(folder))
+        for folder, status in statuses.items()
+    }
+
+
+def _correction(folder: Path, status: dict[str, Any], queued: bool | None) -> dict[str, str]:
+    state, updated = status.get("state"), status.get("updated_at")
+    if state not in STATES:
+        return {"state": "unknown", "reason": "status.json cannot be read"}
+    age = time.time() - updated if isinstance(updated, int | float) else 0
+    # A process in a container cannot be seen from outside it, so a fresh heartbeat outweighs the pid.
+    gone = age > 2 * HEARTBEAT_SECONDS and _has_exited(status)
+    silent = state == "running" and (gone or age > SILENT_SECONDS)
+    if queued and (silent or state == "interrupted"):
+        return {"state": "pending", "reason": "requeued"}
+    if silent:
+        cause = "killed (SIGKILL, out of memory or a lost machine)"
+        return {"state": "failed", "reason": f"{cause}: no heartbeat for {duration(age)}"}
+    if state == "pending" and queued is False:
+        log = read_ticket(folder).get("log")
+        return {"state": "interrupted", "reason": f"left Slurm's queue without running; see {log}"}
+    if state == "pending" and gone and not queued:
+        return {"state": "interrupted", "reason": "its sweep ended before it started"}
+    return {}
+
+
+def _has_exited(status: dict[str, Any]) -> bool:
+    pid = status.get("pid")
+    is_local = status.get("host") == socket.gethostname() and isinstance(pid, int) and 0 < pid < 2**31
+    return is_local and not psutil.pid_exists(status["pid"])
