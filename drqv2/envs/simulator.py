@@ -47,4 +47,8 @@ def load_simulator(task: Task, random: np.random.RandomState) -> Any:
         scene = registry.get_constructor(f"{task.name}_features")()
         for observable in scene.observables.values():
             observable.enabled = False
-        return composer.Environment(scene, random_state=random)
+        simulator = composer.Environment(scene, random_state=random)
+        if hasattr(scene, "_initial_order"):
+            # Reassembly shuffles this in place, which would make an episode depend on the ones before it.
+            simulator.add_extra_hook("initialize_episode", lambda *_: scene._initial_order.sort())
+        return simulator

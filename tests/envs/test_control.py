@@ -120,6 +120,13 @@ def test_state_and_seed_decide_what_follows(make, task_name):
     assert fingerprint(play(fresh)) == first
 
 
+def test_shuffled_bricks_do_not_remember_earlier_episodes(make):
+    env = make("reassemble_5_bricks_random_order")
+    first = env.reset().frame
+    env.seed(1)
+    np.testing.assert_array_equal(env.reset().frame, first)
+
+
 def test_rebuilt_models_are_released(make):
     env = make("reach_duplo")
 
