@@ -57,15 +57,26 @@ class Decoder:
         decompress = [decompressor.decompress for decompressor in self._decompressors]
         frame_bytes = out.shape[1]
         stored, target = source.data, out.reshape(-1).data
+        starts = (np.arange(len(offsets)) if places is None else places) * frame_bytes
+        raw = sizes == frame_bytes
+        if raw.any():
+            _copy(stored, offsets[raw], target, starts[raw], frame_bytes)
+
         # In the order of storage, a frame wanted twice is decoded once and one reference is hot at a time.
-        order = np.argsort(offsets)
-        starts = (order if places is None else places[order]) * frame_bytes
-        jobs = (column.tolist() for column in (offsets[order], sizes[order], slots[order], starts))
-        previous = -1
-        frame: bytes | memoryview = b""
+        order = np.flatnonzero(~raw)
+        order = order[np.argsort(offsets[order])]
+        jobs = (column[order].tolist() for column in (offsets, sizes, slots, starts))
+        previous, frame = -1, b""
         for offset, size, slot, start in zip(*jobs, strict=True):
             if offset != previous:
-                previous, frame = offset, stored[offset : offset + size]
-                if size != frame_bytes:
-                    frame = decompress[slot](frame)
+                previous, frame = offset, decompress[slot](stored[offset : offset + size])
             target[start : start + frame_bytes] = frame
+
+
+def _copy(source: memoryview, offsets: np.ndarray, target: memoryview, starts: np.ndarray, size: int) -> None:
+    """Frames that are neighbours on both sides, as most of a stack's are, go in one copy."""
+    apart = (np.diff(offsets) != size) | (np.diff(starts) != size)
+    edges = np.concatenate([[0], np.flatnonzero(apart) + 1, [len(offsets)]])
+    jobs = offsets[edges[:-1]].tolist(), starts[edges[:-1]].tolist(), (np.diff(edges) * size).tolist()
+    for offset, start, length in zip(*jobs, strict=True):
+        target[start : start + length] = source[offset : offset + length]

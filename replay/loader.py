@@ -1,5 +1,6 @@
 """Batches in order, with the next one decoded while the last is in use."""
 
+from collections import deque
 from contextlib import suppress
 
 from replay.layout import Layout
@@ -15,36 +16,35 @@ class Loader:
         self._ring, self._pool, self._sampler = ring, pool, Sampler(s, ring)
         self._slots, self._slot_count = slots.arrays, layout.slots
         self._pixel_shape = (2, s.batch_size, s.frame_stack, *s.frame_shape)
-        self._under_way: Draw | None = None
+        self._under_way: deque[Draw] = deque()
         self._slot = 0  # where the next batch goes
         self.served = 0
 
     def next(self) -> Batch:
-        draw = self._under_way or self._start()
-        self._pool.wait()
+        # The last batch's slot is free from here on. Asking for it before waiting keeps the workers busy.
+        while len(self._under_way) < self._slot_count:
+            self._start()
+        self._pool.wait(all_but=self._slot_count - 1)
         obs, next_obs = self._slots["frames"][self._slot].reshape(self._pixel_shape)
-        self._under_way = None
         self._slot = (self._slot + 1) % self._slot_count
         self.served += 1
-        self.prefetch()
-        return Batch(obs=obs, next_obs=next_obs, **draw.fields)
+        return Batch(obs=obs, next_obs=next_obs, **self._under_way.popleft().fields)
 
     def prefetch(self) -> None:
-        if self._slot_count > 1 and self.served:
+        if self._slot_count > 1 and self.served and not self._under_way:
             with suppress(NothingToSampleError):  # said when the batch is asked for
                 self._start()
 
     def discard_prefetch(self) -> None:
         """Call before the contents change: they must not be read meanwhile, and the draw is out of date."""
-        self._under_way = None
         self._pool.wait()
+        self._under_way.clear()
 
-    def _start(self) -> Draw:
-        self._pool.wait()
-        draw = self._sampler.draw(self.served)
+    def _start(self) -> None:
+        ahead = len(self._under_way)
+        draw, slot = self._sampler.draw(self.served + ahead), (self._slot + ahead) % self._slot_count
         sources = self._ring.locate(draw.frame_rows.reshape(-1))
         for name, values in zip(("offset", "size", "reference"), sources, strict=True):
-            self._slots[name][self._slot] = values
-        self._pool.start_filling(self._slot)
-        self._under_way = draw
-        return draw
+            self._slots[name][slot] = values
+        self._pool.start_filling(slot)
+        self._under_way.append(draw)

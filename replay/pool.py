@@ -45,16 +45,17 @@ class Pool:
                 worker.stdin.write(bytes([slot]))
             self._busy.append(worker)
 
-    def wait(self) -> None:
-        while self._busy:
-            worker = self._busy[-1]
+    def wait(self, all_but: int = 0) -> None:
+        """Until the slots asked for are filled, except for the `all_but` newest."""
+        while len(self._busy) > all_but * len(self._workers):
+            worker = self._busy[0]
             assert worker.stdout
             # Anything else is text, printed by whatever the user's Python runs at start-up.
             while (reply := worker.stdout.read(1)) != DONE:
                 if not reply:
                     worker.wait()
                     self.check()
-            self._busy.pop()
+            self._busy.pop(0)
 
     def check(self) -> None:
         for number, worker in enumerate(self._workers):
