@@ -14,6 +14,8 @@ from replay.region import Region
 from replay.ring import Run
 from replay.settings import Settings
 
+_MAX_JOBS = 64  # a writer further ahead waits, or the queue would grow with the episode
+
 
 class Encoder:
     """One thread that compresses frames in the order given. zstd releases the GIL while it works."""
@@ -57,7 +59,7 @@ class OpenEpisode:
             self._sizes[row] = frame.size
             self._packed_bytes += frame.size
         elif self._in_background:
-            while self._jobs and self._jobs[0].done():
+            while self._jobs and (self._jobs[0].done() or len(self._jobs) >= _MAX_JOBS):
                 self._jobs.popleft().result()
             self._jobs.append(self._encoder.thread.submit(self._pack, self._encoder, row))
         else:
