@@ -18,6 +18,14 @@ def reference():
     return folder
 
 
+@pytest.fixture(scope="session")
+def straight(tmp_path_factory):
+    """The folder of the tiny run, left alone. Copy it before changing it."""
+    from tests.training.runs import run
+
+    return run(tmp_path_factory.mktemp("straight") / "run")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

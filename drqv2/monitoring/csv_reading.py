@@ -58,7 +58,6 @@ def _whole_lines(path: Path) -> tuple[str, str]:
     text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     # A power cut can leave zeros at the end, and old editors a Ctrl-Z.
     text = re.sub(r"\r+\n?", "\n", text.rstrip("\0\x1a"))
-    text = unicodedata.normalize("NFKC", text).translate(_PLAIN_CHARACTERS)
     # What only a spreadsheet writes shows that no trainer is in the middle of a line.
     if wide or data.startswith(codecs.BOM_UTF8) or any(sign in text for sign in ';\t"'):
         return text, ""
@@ -66,8 +65,16 @@ def _whole_lines(path: Path) -> tuple[str, str]:
     return text[:end], text[end:]
 
 
+def _plain(cell: str) -> str:
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).translate(_PLAIN_CHARACTERS)
+    return cell.strip().lower()
+
+
 def _column_names(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+    if cells[:2] == ["frame", "step"]:  # as the trainer wrote it, so an agent's own names are left alone
+        return cells
+    return [re.sub(r"[\s-]+", "_", _plain(cell)) for cell in cells]
 
 
 def _find_header(path: Path, text: str) -> tuple[int, str]:
@@ -88,7 +95,7 @@ def _split(path: Path, text: str) -> tuple[str, list[_Line]]:
     lines = []
     for cells in reader:
         number = start + reader.line_num
-        cells = [cell.strip().lower() for cell in cells]
+        cells = [_plain(cell) for cell in cells]
         if not any(cells) or "frame" in cells:
             continue
         if any(cells[len(names) :]):

@@ -36,7 +36,7 @@ class Metrics:
         group.steps.append(step)
 
     def check(self) -> None:
-        """Raise if a loss has not been finite. Others may not be: a deviation of 0 has an entropy of -inf."""
+        """Raise if a loss has not been finite. Another metric, such as an entropy, may rightly be infinite."""
         failures = [
             (group.steps[finite], order, name)
             for names, group in self._groups.items()

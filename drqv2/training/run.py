@@ -10,7 +10,7 @@ from typing import Any
 
 from drqv2.agent.runtime import configure_torch
 from drqv2.config import Config, read_run_config, resumed_values
-from drqv2.config.components import check_wrappers
+from drqv2.config.components import check_wrappers, make_environment
 from drqv2.errors import DivergenceError, Stopped, UserError
 from drqv2.monitoring.console import logging_to_file
 from drqv2.monitoring.status import Heartbeat, read_status, write_status
@@ -74,6 +74,8 @@ def train(
             check_wrappers(config)
             if config.replay.extra_fields or not dry_run:
                 renderer = hardware.renderer(require_gpu)
+            if config.camera is not None and not dry_run:  # only the simulator knows its cameras
+                make_environment(config, for_training=False).close()
             limit, extras = memory_limit(), example_extras(config)
             plan = make_plan(config, hardware, extras)
             log.info(plan.describe(limit))
@@ -189,7 +191,7 @@ def _run(trainer: Trainer) -> None:
             trainer.snapshots.write()
         except Exception as error:
             log.warning(f"the latest state could not be saved: {error}")
-        if (frame := trainer.log.status.get("snapshot_frame")) is not None:
+        if trainer.folder.snapshots:
             resume = shlex.quote(f"resume={trainer.folder.path}")
-            log.info(f"The snapshot is from frame {frame:,}. To go on: python train.py {resume}")
+            log.info(f"To go on: python train.py {resume}")
         raise

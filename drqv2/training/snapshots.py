@@ -1,5 +1,6 @@
 """The state at the last episode boundary: always in memory, and on disk now and then and at any stop."""
 
+import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +14,8 @@ from drqv2.storage.folder import RunFolder
 from drqv2.training.state_copy import copy_state, tensors_in
 from replay import ReplayBuffer
 
+log = logging.getLogger(__name__)
+
 
 def _summary(snapshot: Mapping[str, Any]) -> dict[str, Any]:
     return {"frame": snapshot["progress"]["frame"], "replay": snapshot["replay"]}
@@ -20,10 +23,16 @@ def _summary(snapshot: Mapping[str, Any]) -> dict[str, Any]:
 
 class Snapshots:
     def __init__(
-        self, config: Config, folder: RunFolder, buffer: ReplayBuffer, log: RunLog, about: Mapping[str, Any]
+        self,
+        config: Config,
+        folder: RunFolder,
+        buffer: ReplayBuffer,
+        run_log: RunLog,
+        about: Mapping[str, Any],
     ) -> None:
         """`about` goes into every snapshot as it is."""
-        self._config, self._folder, self._buffer, self._log, self._about = config, folder, buffer, log, about
+        self._config, self._folder, self._buffer, self._about = config, folder, buffer, about
+        self._log = run_log
         self._boundary: dict[str, Any] | None = None
         self._on_disk: list[dict[str, Any]] = []  # summaries, newest first
         self._written_at = time.monotonic()
@@ -52,6 +61,7 @@ class Snapshots:
         """Write the last boundary. `finished` is the step at which the run came to its end."""
         if self._boundary is None:
             return
+        start = time.monotonic()
         snapshot = {**self._about, **self._boundary, "finished": finished}
         # Summing is much quicker than isfinite, and shows a NaN just as well.
         if any(t.is_floating_point() and t.sum().isnan() for t in tensors_in(snapshot["agent"])):
@@ -71,6 +81,7 @@ class Snapshots:
         saved.save(self._folder.snapshot, saved.SNAPSHOT, snapshot, keep_old_as=previous)
         self._on_disk, self._written_at = [summary, *older], time.monotonic()
         self._log.status["snapshot_frame"] = summary["frame"]
+        log.info(f"Snapshot of frame {summary['frame']:,} written in {self._written_at - start:.2f} s")
         if drops_replay:
             drop_replay(self._config, self._folder, snapshot["run_id"])
         else:

@@ -25,8 +25,9 @@ class Sketch(Wrapper):
 
 
 class Mishap(Wrapper):
-    """Does what the variable MISHAP says (`what@count`) at that step of this process. It is not in the config,
-    so the run can be resumed without it."""
+    """Does what the variable MISHAP says (`what@count`) at that step of this process.
+
+    It is not in the config, so the run can be resumed without it."""
 
     variable = "MISHAP"
 
@@ -73,7 +74,7 @@ class Minimal(torch.nn.Linear):
     @torch.no_grad()
     def update(self, batch, step):
         self.weight += self.lr * batch.reward.mean() * torch.randn_like(self.weight)
-        return {"odd, name": 2.5} | ({"late": torch.tensor(step)} if step > 40 else {})
+        return {"Odd, name²": 2.5} | ({"late": torch.tensor(step)} if step > 40 else {})
 
     def policy_state_dict(self):
         return self.state_dict()

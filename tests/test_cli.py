@@ -1,0 +1,74 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from drqv2 import cli
+from tests.training.runs import ROOT
+
+
+@pytest.mark.parametrize("script", ["train.py", "scripts/evaluate.py"])
+def test_help_loads_neither_gl_nor_torch(script):
+    arguments = [sys.executable, "-X", "importtime", ROOT / script, "--help"]
+    result = subprocess.run(arguments, capture_output=True, text=True, env=os.environ | {"MUJOCO_GL": "none"})
+    assert result.returncode == 0 and "key=value" in result.stdout
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "drqv2.cli" in imported and not imported & {"torch", "mujoco", "dm_control", "OpenGL"}
+
+
+def test_hydra_prints_the_config():
+    arguments = [sys.executable, ROOT / "train.py", "task=Walker-Walk", "--cfg", "job", "--resolve"]
+    output = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout
+    assert "batch_size: 512" in output and "${" not in output
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("task=wlaker_walk", "did you mean walker_walk"),
+        ("nstep=0", "nstep must be"),
+        ("image_size=4", "an image_size of at least 15"),
+        ("camera=nowhere", "not one of this task's cameras"),
+        ("agent._target_=nowhere.Agent", "cannot import _target_ nowhere.Agent"),
+        ("agent._target_=os.system", "does not name a class"),
+        ("+agent.encoder.depth=3", "unexpected keyword argument 'depth'"),
+        ("train_wrappers=[{_target_:subprocess.Popen}]", "has no state_dict"),
+        ("replay.extra_fields=[qpos]", "the environment has ['physics_state']"),
+        ("replay.memory_gb=1e-6", "too small for the index and one episode"),
+        ("hydra.run.dir=/dev/null/run", "cannot make the run folder /dev/null/run"),
+        ("resume=nowhere", "resume=nowhere is not a run folder"),
+        pytest.param(
+            "device=cuda",
+            "device=cuda",
+            marks=pytest.mark.skipif(torch.cuda.is_available(), reason="has CUDA"),
+        ),
+    ],
+)
+def test_bad_input_is_one_line_and_leaves_nothing(override, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match="1"):
+        cli.train(["preset=smoke", override])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: ") and message in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_prints_the_plan_and_the_time_and_makes_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match="0"):
+        cli.train(["task=cartpole_swingup", "device=cpu", "dry_run=true"])
+    output = capsys.readouterr()
+    for part in (
+        "replay",
+        "550,000 transitions",
+        "batch slots",
+        "trainer",
+        "workers",
+        "total",
+        "allowed",
+        "Disk",
+    ):
+        assert part in output.out
+    assert "hours; preset=quick" in output.err and not list(tmp_path.iterdir())
