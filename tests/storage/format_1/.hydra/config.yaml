@@ -1,0 +1,64 @@
+frame_stack: 3
+action_repeat: 2
+image_size: 16
+camera: null
+episode_frames: 20
+train_wrappers: []
+eval_wrappers: []
+seed: 1
+discount: 0.99
+nstep: 3
+batch_size: 4
+num_seed_frames: 40
+lr: 0.0001
+feature_dim: 8
+agent:
+  _target_: drqv2.DrQV2Agent
+  device: cpu
+  lr: 0.0001
+  feature_dim: 8
+  hidden_dim: 16
+  critic_target_tau: 0.01
+  update_every_steps: 2
+  num_expl_steps: 10
+  stddev_schedule: linear(1.0,0.1,100000)
+  stddev_clip: 0.3
+  use_tb: true
+  encoder:
+    _target_: drqv2.agent.Encoder
+    channels: 4
+  augmentation:
+    _target_: drqv2.agent.RandomShift
+import_paths: []
+replay_buffer_size: 30
+replay_buffer_num_workers: 0
+replay:
+  codec: compressed
+  memory_gb: null
+  dir: null
+  extra_fields: []
+  window: 0
+eval_every_frames: 60
+num_eval_episodes: 1
+eval_process: false
+experiment: exp
+use_tb: true
+save_video: false
+save_train_video: false
+max_videos: 3
+save_snapshot: true
+snapshot:
+  every_frames: 40
+  every_minutes: 10
+  replay: keep
+  replay_dir: null
+  every_policy: true
+device: cpu
+threads: 1
+precision: fp32
+compile: false
+deterministic: false
+overlap_env: true
+num_train_frames: 120
+stddev_schedule: linear(1.0,0.1,100000)
+task_name: cartpole_balance
