@@ -21,7 +21,10 @@ _AGENT_METHODS = ("act", "update", "load_state_dict", "policy_state_dict", "load
 def make_agent(config: Config, device: str) -> "Agent":
     _extend_import_path(config)
     agent_class = _find_class(config.agent["_target_"], _AGENT_METHODS)
-    node = config.agent | {"obs_shape": config.obs_shape, "action_shape": (action_size(config.task_name),)}
+    node: dict[str, Any] = config.agent | {
+        "obs_shape": config.obs_shape,
+        "action_shape": (action_size(config.task_name),),
+    }
     if "device" in node:
         node["device"] = device
     # An agent with upstream's constructor is not handed the default parts, which it has no place for.

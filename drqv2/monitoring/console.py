@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
 from tqdm import tqdm
 
@@ -56,7 +57,7 @@ def logging_to_file(path: Path) -> Iterator[None]:
         yield
 
 
-def progress_bar(frame: int, total: int | None) -> "tqdm[None]":
+def progress_bar(frame: int, total: int | None) -> "tqdm[NoReturn]":
     return tqdm(
         initial=frame,
         total=total,

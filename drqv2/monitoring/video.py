@@ -21,7 +21,7 @@ def wants_video(config: Config, first_frame: int, frames: int) -> bool:
         return True
     end = config.train_steps * config.action_repeat
     marks = (end - end * i // max(1, config.max_videos - 1) for i in range(config.max_videos))
-    return any(first_frame <= min(mark, end) < first_frame + frames for mark in marks)
+    return any(first_frame <= mark < first_frame + frames for mark in marks)
 
 
 class Video:

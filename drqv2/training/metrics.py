@@ -36,7 +36,7 @@ class Metrics:
         group.steps.append(step)
 
     def check(self) -> None:
-        """Raise if a loss has not been finite. Another metric, such as an entropy, may rightly be infinite."""
+        """Raise if a loss has not been finite. Other metrics, such as an entropy, may be infinite."""
         failures = [
             (group.steps[finite], order, name)
             for names, group in self._groups.items()

@@ -20,6 +20,7 @@ from drqv2.training.replay_settings import GB, frame_allowance, replay_layout
 from drqv2.training.state_copy import tensors_in
 from drqv2.training.stopping import memory_margin
 from replay import Layout
+from replay.layout import REFERENCE_SLOTS
 from replay.limits import MemoryLimit
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,8 @@ def make_plan(config: Config, hardware: Hardware, extras: Mapping[str, np.ndarra
         "replay": 0 if config.replay.dir else layout.reserved_bytes,
         "batch slots": layout.slot_bytes,
         "trainer": trainer,
-        "workers": config.replay_buffer_num_workers * (_WORKER_BYTES + 10 * layout.reference_bytes),
+        "workers": config.replay_buffer_num_workers
+        * (_WORKER_BYTES + REFERENCE_SLOTS * layout.reference_bytes),
         "evaluation": evaluation if config.eval_every_frames else 0,
     }
     disk = _disk(config, layout, state, policy)

@@ -128,11 +128,12 @@ def _settle_config(
     if not resumption and values.get("resume") is None:
         return Config.from_values(values), list(overrides)
     # A run that was killed before its first snapshot starts again from its config.
-    stored = resumption.snapshot if resumption else {"config": read_run_config(folder.path), "overrides": []}
-    config = Config.from_values(resumed_values(stored["config"], stored["overrides"], values, overrides))
+    stored = resumption.snapshot["config"] if resumption else read_run_config(folder.path)
+    earlier = resumption.snapshot["overrides"] if resumption else []
+    config = Config.from_values(resumed_values(stored, earlier, values, overrides))
     if resumption:
         resumption.check_config(config)
-    return config, list(dict.fromkeys([*stored["overrides"], *overrides]))
+    return config, list(dict.fromkeys([*earlier, *overrides]))
 
 
 def _is_finished(config: Config, folder: RunFolder, resumption: Resumption | None) -> bool:
