@@ -127,6 +127,8 @@ def config_loader(config_dir: str | None) -> Iterator[ConfigLoader]:
             loader = GlobalHydra.instance().config_loader()
             if config_dir:
                 loader.get_search_path().append("user", f"file://{Path(config_dir).absolute()}")
+                # Or glob(*) would not see the folder.
+                cast(Any, loader).repository.initialize_sources(loader.get_search_path())
             yield loader
     finally:
         GlobalHydra.instance().hydra = outer

@@ -1,6 +1,8 @@
 """From a sweep's command line to the checked config of each of its jobs."""
 
+import hashlib
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +12,12 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
-from drqv2.config import Config, normalize_overrides, resolve, run_name
+from drqv2.config import Config, normalize_overrides, resolve
 from drqv2.config.composition import compose_with_hydra, config_errors, config_loader, override_key
 from drqv2.errors import UserError
 
 _MOST_JOBS = 10_000
+_LONGEST_PART = 100
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ def _points(axes: dict[str, list[str]], auto_name: bool, config_dir: str | None,
 
 def _auto_name(config: Config, swept: Sequence[str]) -> str:
     others = sorted(choice for choice in swept if override_key(choice) not in ("task", "task_name", "seed"))
-    return "_".join([config.task_name, *([run_name(others)] if others else []), f"seed{config.seed}"])
+    return "_".join([config.task_name, *([_safe(",".join(others))] if others else []), f"seed{config.seed}"])
 
 
 def _own_name(composed: DictConfig, number: int) -> str:
@@ -116,4 +119,10 @@ def _own_name(composed: DictConfig, number: int) -> str:
     with config_errors():
         composed.hydra.job.num = number
         parts = str(composed.hydra.sweep.subdir).split("/")
-    return "/".join(run_name([f"_{part}"])[1:].lstrip(".") or "_" for part in parts if part) or "_"
+    return "/".join(map(_safe, filter(None, parts))) or "_"
+
+
+def _safe(text: str) -> str:
+    """Text that has to be changed to make a visible folder's name gains a digest, and so stays distinct."""
+    name = re.sub(r"[^A-Za-z0-9=,._+-]+|^\.", "_", text)[:_LONGEST_PART]
+    return text if name == text else f"{name}-{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"

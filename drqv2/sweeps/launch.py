@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,7 @@ from drqv2.sweeps.grid import Point, expand
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.slurm_queue import TICKET, in_queue, read_ticket
 from drqv2.sweeps.source import copy_source
-from drqv2.sweeps.state import JOB_LOG, has_results, mark, observe
+from drqv2.sweeps.state import JOB_LOG, has_results, mark, observe, this_process
 from drqv2.sweeps.status import table
 
 if TYPE_CHECKING:
@@ -96,13 +96,23 @@ def _unfinished(points: Mapping[Path, Point]) -> tuple[dict[Path, Point], list[P
                 f"{folder} may still be in Slurm's queue, and squeue does not answer; "
                 f"if it is not, delete its {TICKET}"
             )
-    busy = [folder for folder in left if queued.get(folder) or statuses[folder]["state"] == "running"]
+    busy = [folder for folder in left if queued.get(folder) or _is_running(folder, statuses[folder])]
     to_run = {folder: point for folder, point in left.items() if folder not in busy}
     log.info(
         f"{len(points)} job(s): {len(points) - len(left)} done, {len(busy)} already running or queued, "
         f"{len(to_run)} to run"
     )
     return to_run, busy
+
+
+def _is_running(folder: Path, status: Mapping[str, Any]) -> bool:
+    """On this machine the lock knows at once, where the heartbeat takes a while to run out."""
+    if status["state"] != "running":
+        return False
+    if status.get("host") == this_process()["host"]:
+        with suppress(UserError), RunFolder(folder).locked():
+            return False
+    return True
 
 
 def _announce(schedule: "Schedule", root: Path, list_jobs: bool) -> None:

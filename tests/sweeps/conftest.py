@@ -1,0 +1,11 @@
+import logging
+
+import pytest
+
+from tests.training.runs import ROOT
+
+
+@pytest.fixture(autouse=True)
+def _in_the_checkout(monkeypatch, caplog):
+    monkeypatch.chdir(ROOT)  # where jobs find the tests' wrappers
+    caplog.set_level(logging.INFO, "drqv2")

@@ -1,0 +1,143 @@
+import json
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+import psutil
+import pytest
+
+from drqv2.config import read_run_config
+from drqv2.errors import Stopped, UserError
+from drqv2.monitoring.status import read_status, write_status
+from drqv2.storage.folder import RunFolder
+from drqv2.sweeps import local
+from drqv2.sweeps.state import this_process
+from replay.limits import MemoryLimit
+from tests.cgroups import memory_cgroup
+from tests.sweeps.parts import attempts
+from tests.sweeps.sweeping import SMALL, rows, run_folder, sweep
+from tests.training.runs import assert_same_weights, run, wait_until
+
+TWO_AT_ONCE = ("hydra/launcher=local", "hydra.launcher.max_jobs=2")
+
+
+def live_jobs():
+    jobs = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            jobs += [child] * ("drqv2.sweeps.job" in child.cmdline())
+    return jobs
+
+
+def test_six_jobs_run_two_at_once_and_a_second_launch_finishes_the_killed_one(
+    tmp_path, monkeypatch, capsys, caplog
+):
+    root = tmp_path / "it's a sweep"
+    monkeypatch.setenv("UPSETS", json.dumps({3: "kill"}))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    monkeypatch.setattr(local.torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(local, "usable_cpus", lambda: 2)
+    six = partial(sweep, root, "seed=range(1,7)", base=[key for key in SMALL if key != "threads=1"])
+    unsaved = RunFolder.create(run_folder(root, 5)).path  # as if killed before its first snapshot
+    (unsaved / "train.csv").write_text("frame\n20\n")
+    alive, ended = [], threading.Event()
+
+    def count_jobs():
+        while not ended.wait(0.05):
+            alive.append(len(live_jobs()))
+
+    with ThreadPoolExecutor() as pool, pytest.raises(UserError, match=r"\(5 done, 1 failed\)"):
+        pool.submit(count_jobs)
+        try:
+            six(*TWO_AT_ONCE)
+        finally:
+            ended.set()
+    folders = [run_folder(root, seed) for seed in range(1, 7)]
+    assert max(alive) == 2
+    assert (unsaved / ".attempt-1" / "train.csv").read_text() == "frame\n20\n"
+    assert {attempts(folder)[0]["gpu"] for folder in folders[:2]} == {"5", "7"}
+    assert {read_run_config(folder)["threads"] for folder in folders} == {1}
+    assert all(path.startswith(str(root)) for path in attempts(folders[0])[0]["code"])
+    assert [(row["state"], row["reason"]) for row in rows(capsys, root)][1:4] == [
+        ("done", ""),
+        ("failed", "killed by SIGKILL"),
+        ("done", ""),
+    ]
+    assert f"{folders[2] / 'job.log'} ends:" in caplog.text
+
+    me = psutil.Process()
+    before = me.num_fds(), me.children(recursive=True)
+    assert six() == 0  # plain -m, in which the run keeps its one thread
+    assert (me.num_fds(), me.children(recursive=True)) == before
+    assert [len(attempts(folder)) for folder in folders] == [1, 1, 2, 1, 1, 1]
+    assert_same_weights(folders[2], run(tmp_path / "alone", "seed=3", base=SMALL))
+    assert six() == 0 and len(list((root / ".launches").iterdir())) == 2
+
+
+def test_a_signal_saves_the_running_job_and_starts_no_other(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("UPSETS", json.dumps({1: "dawdle"}))
+
+    def interrupt():
+        wait_until((run_folder(tmp_path, 1) / "dawdling").exists)
+        try:
+            assert read_status(run_folder(tmp_path, 2))["state"] == "pending"
+            with pytest.raises(UserError, match="another process"):
+                sweep(tmp_path, "seed=1,2")
+        finally:
+            psutil.Process().send_signal(signal.SIGTERM)
+
+    with ThreadPoolExecutor() as pool, pytest.raises(Stopped):
+        interrupter = pool.submit(interrupt)
+        sweep(tmp_path, "seed=1,2")
+    interrupter.result()
+    first, second = rows(capsys, tmp_path)
+    assert (first["state"], second["state"]) == ("interrupted", "interrupted")
+    assert first["snapshot_frame"] == 60 and not attempts(run_folder(tmp_path, 2))
+
+
+def test_a_run_is_left_alone_only_while_its_trainer_lives(tmp_path, caplog):
+    folder = RunFolder.create(run_folder(tmp_path, 1))
+    write_status(folder.path, {"state": "running", **this_process()})
+    with folder.locked(), pytest.raises(UserError, match=r"not finished \(1 running\)"):
+        sweep(tmp_path)
+    sweep(tmp_path, "dry_run=true")
+    assert "0 already running or queued, 1 to run" in caplog.text
+
+
+def test_a_job_that_the_kernel_kills_for_memory_says_so(tmp_path):
+    program = (
+        "import sys, pathlib; from drqv2.sweeps.supervisor import Supervisor, Job; "
+        "folder = pathlib.Path(sys.argv[1]); Supervisor().run(Job(folder, {}, []).write(folder / 'job'), {})"
+    )
+    with memory_cgroup(110e6) as cgroup:  # enough for the supervisor, and not for torch
+        result = cgroup.run([sys.executable, "-c", program, tmp_path])
+    assert result.returncode == 0, result.stderr
+    status = read_status(tmp_path)
+    assert (status["state"], status["reason"]) == ("failed", "killed by the kernel: out of memory")
+
+
+def test_the_memory_of_jobs_at_once_is_counted_together(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(local, "memory_limit", lambda: MemoryLimit(2 * 10**9, 14 * 10**8, "the cgroup"))
+    monkeypatch.setattr(local, "usable_cpus", lambda: 12)
+    with pytest.raises(UserError, match=r"4 jobs at once need .* hydra.launcher.max_jobs=2 would fit"):
+        sweep(tmp_path / "sweep", "seed=1,2,3,4", "hydra/launcher=local", "hydra.launcher.max_jobs=4")
+    assert sweep(tmp_path / "sweep", "seed=1,2,3,4", "hydra/launcher=local", "dry_run=true") == 0
+    assert "2 at once on 0 GPU(s), each with 6 CPU(s)" in caplog.text
+    assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["+agent.no_such_key=1", "seed=1,2"], "no_such_key.*in the job cartpole_balance_seed1"),
+        (["hydra/launcher=local", "hydra.launcher.max_jobs=0"], "max_jobs must be"),
+        (["hydra/launcher=submitit_local"], "use hydra/launcher=local"),
+    ],
+)
+def test_nothing_starts_if_anything_is_wrong(tmp_path, overrides, cause):
+    with pytest.raises(UserError, match=cause):
+        sweep(tmp_path / "sweep", *overrides)
+    assert not (tmp_path / "sweep").exists()

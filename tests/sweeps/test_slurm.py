@@ -1,0 +1,166 @@
+import json
+import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from drqv2.errors import UserError
+from drqv2.monitoring.status import read_status
+from drqv2.sweeps.slurm_queue import read_ticket
+from tests.sweeps.parts import attempts
+from tests.sweeps.sweeping import SLURM, SMALL, command, rows, run_folder, sweep
+from tests.training.runs import ROOT, assert_same_weights, run, wait_until
+
+CLIENTS = ("sbatch", "squeue", "scontrol", "scancel")
+
+
+@pytest.fixture(scope="module")
+def cluster_environment(tmp_path_factory):
+    """Starts a cluster. It has a network of its own, which the clients on this PATH enter."""
+    script = [ROOT / "scripts" / "with-slurm", "sh", "-c", 'echo "$$ $SLURM_CONF"; cat']
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(script, text=True, **pipes) as cluster:
+        if not (line := cluster.stdout.readline()):
+            reason = cluster.stderr.read()
+            assert cluster.wait() == 77, reason
+            pytest.skip(reason.strip())
+        pid, _, conf = line.strip().partition(" ")
+        folder = tmp_path_factory.mktemp("clients")
+        for client in CLIENTS:
+            (folder / client).write_text(
+                f'#!/bin/sh\nPATH="${{PATH#*:}}" exec nsenter --net --target {pid} {client} "$@"\n'
+            )
+            (folder / client).chmod(0o755)
+        yield {"PATH": f"{folder}:{os.environ['PATH']}", "SLURM_CONF": conf}
+        cluster.communicate()
+
+
+@pytest.fixture
+def cluster(cluster_environment, monkeypatch):
+    for name, value in cluster_environment.items():
+        monkeypatch.setenv(name, value)
+
+
+def slurm(*arguments):
+    return subprocess.run(arguments, capture_output=True, text=True, check=True).stdout
+
+
+def has_left_the_queue(folder):
+    return read_ticket(folder)["id"] not in slurm("squeue", "--array", "--format=%i").split()
+
+
+@pytest.mark.slurm
+def test_requeued_and_timed_out_jobs_end_as_if_left_alone(cluster, tmp_path, monkeypatch):
+    root = tmp_path / "it's a $(sweep)"
+    monkeypatch.setenv("UPSETS", json.dumps({1: "dawdle", 2: "dawdle"}))
+    upsets = {1: ("scontrol", "requeue"), 2: ("scancel", "--signal=USR2")}
+
+    def upset(seed):
+        folder = run_folder(root, seed)
+        wait_until(lambda: (folder / "dawdling").exists() or launch.poll() is not None)
+        slurm(*upsets[seed], read_ticket(folder)["id"])
+
+    line = command(root, "seed=1,2", *SLURM, "hydra.launcher.max_num_timeout=0")
+    launch = subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    try:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(upset, upsets))
+        output = launch.communicate(timeout=300)[0]
+    finally:
+        launch.kill()
+    assert launch.returncode == 0, output
+    for seed, name in ((1, "SIGTERM"), (2, "SIGUSR2")):
+        folder = run_folder(root, seed)
+        assert f"stopped by {name}" in (folder / "job.log").read_text()
+        assert len(attempts(folder)) == 2 and not (folder / ".attempt-1").exists()
+        assert all(path.startswith(str(root)) for path in attempts(folder)[1]["code"])
+        assert_same_weights(folder, run(tmp_path / f"alone{seed}", f"seed={seed}", base=SMALL))
+
+
+@pytest.mark.slurm
+def test_a_sweep_left_in_the_queue_is_not_submitted_twice(cluster, tmp_path, capsys):
+    comment = 'a "b" $(touch c); #d'
+    held = (
+        *("seed=1,2", *SLURM, "hydra.launcher.wait=false", "+hydra.launcher.additional_parameters.hold=true"),
+        *("hydra.launcher.array_parallelism=1", "hydra.launcher.timeout_min=90", "device=cuda"),
+        f"hydra.launcher.comment='{comment}'",
+    )
+    assert sweep(tmp_path, *held) == 0
+    first, second = rows(capsys, tmp_path)
+    job = slurm("scontrol", "show", "job", first["slurm_job"])
+    for field in (f"Comment={comment}", "TimeLimit=01:30:00", "ArrayTaskThrottle=1", "MinMemoryNode=5G"):
+        assert field in job
+    assert sweep(tmp_path, *held) == 0
+    assert rows(capsys, tmp_path) == [first, second] and first["state"] == "pending"
+
+    slurm("scancel", second["slurm_job"])
+    slurm("scontrol", "release", first["slurm_job"])
+    wait_until(lambda: has_left_the_queue(run_folder(tmp_path, 1)))
+    first, second = rows(capsys, tmp_path)
+    assert second["state"] == "interrupted"
+    assert first["state"] == "failed" and "device=cuda was asked for" in first["reason"]  # it has no GPU
+    assert "JobState=FAILED" in slurm("scontrol", "show", "job", first["slurm_job"])
+
+
+@pytest.mark.slurm
+def test_a_job_that_makes_no_progress_is_not_requeued_for_ever(cluster, tmp_path):
+    assert sweep(tmp_path, *SLURM, "hydra.launcher.wait=false", "hydra.launcher.max_num_timeout=0") == 0
+    folder = run_folder(tmp_path, 1)
+    wait_until(lambda: read_status(folder)["reason"] == "starting")
+    slurm("scancel", "--signal=USR2", read_ticket(folder)["id"])
+    wait_until(lambda: has_left_the_queue(folder))
+    assert read_status(folder)["state"] == "failed"
+    assert "without saving any progress" in read_status(folder)["reason"]
+
+
+@pytest.mark.slurm
+def test_slurms_refusal_is_passed_on(cluster, tmp_path):
+    with pytest.raises(UserError, match=r"Slurm refused.*nvalid partition"):
+        sweep(tmp_path, *SLURM, "hydra.launcher.partition=absent")
+
+
+def test_without_sbatch_there_is_one_line(tmp_path):
+    environment = os.environ | {"PATH": str(tmp_path)}
+    result = subprocess.run(
+        command(tmp_path / "sweep", *SLURM), env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: sbatch is not on the PATH") and result.stderr.count("\n") == 1
+    assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.parametrize("launcher", ["slurm", "submitit_slurm"])
+def test_a_dry_run_asks_for_the_largest_plan_with_cudas_share(tmp_path, monkeypatch, caplog, launcher):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    sizes = ("replay_buffer_size=1000,5000000", "num_train_frames=1e7", "device=auto", "dry_run=true")
+    largest = {}
+    for gpus in (0, 1):
+        caplog.clear()
+        sweep(
+            tmp_path / "sweep", f"hydra/launcher={launcher}", f"hydra.launcher.gpus_per_node={gpus}", *sizes
+        )
+        small, largest[gpus] = map(float, re.findall(r"start +10,000,000 +(\S+)", caplog.text))
+        request = int(re.search(r"mem=(\d+)G", caplog.text)[1]) * 2**30 / 1e9
+        assert small + 3 < largest[gpus] < request < largest[gpus] * 1.1 + 2.1
+        assert "Disk, at most" in caplog.text and ("gpus_per_node=1" in caplog.text) == bool(gpus)
+    assert largest[1] > largest[0] + 2
+    assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("hydra.launcher.comment='a\nrm b'", "one line of text"),
+        ("hydra.launcher.timeout_min=1", "no time to train"),
+        ("hydra.launcher.timeout_min=soon", "timeout_min"),
+        ("hydra.launcher.timeout_min=null", "timeout_min"),
+        ("hydra.launcher.array_parallelism=0", "array_parallelism must be"),
+        ("+hydra.launcher.partiton=a", "partiton"),
+        ("+hydra.launcher.nodes=2", "must be 1"),
+    ],
+)
+def test_bad_settings_name_the_cause(tmp_path, override, cause):
+    with pytest.raises(UserError, match=cause):
+        sweep(tmp_path, *SLURM, override)
