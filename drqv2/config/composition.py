@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import hydra
 from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -126,7 +127,8 @@ def config_loader(config_dir: str | None) -> Iterator[ConfigLoader]:
         with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
             loader = GlobalHydra.instance().config_loader()
             if config_dir:
-                loader.get_search_path().append("user", f"file://{Path(config_dir).absolute()}")
+                last = SearchPathQuery(provider="schema")  # Hydra insists that this stays so
+                loader.get_search_path().prepend("user", f"file://{Path(config_dir).absolute()}", last)
                 # Or glob(*) would not see the folder.
                 cast(Any, loader).repository.initialize_sources(loader.get_search_path())
             yield loader
