@@ -1,10 +1,13 @@
 """Writing files so that a kill or a full disk leaves the old version whole."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from drqv2.errors import UserError
 
 
 @contextmanager
@@ -25,6 +28,15 @@ def replacing(path: Path, *, durable: bool = True, keep_old_as: Path | None = No
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_writable(folder: Path) -> None:
+    """Find out before the work, not after it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror}") from error
 
 
 def sync(path: Path) -> None:

@@ -24,7 +24,11 @@ _HEADER = struct.Struct("<4sIQI")  # magic, bytes of JSON, bytes of payload, CRC
 
 
 class SavedReplayError(Exception):
-    """The saved replay is missing, damaged, or not this buffer's."""
+    """The saved replay is missing or damaged."""
+
+
+class ReplayMismatchError(SavedReplayError):
+    """The saved replay is whole, but this buffer's settings cannot take it."""
 
 
 @dataclass

@@ -9,7 +9,7 @@ import numpy as np
 
 from replay.checkpoint import FORMAT, Checkpoint, check_format, describe_rows, saved_runs, segments_of
 from replay.codec import Decoder, decode_run
-from replay.journal import Journal, SavedReplayError
+from replay.journal import Journal, ReplayMismatchError
 from replay.layout import Layout
 from replay.references import References
 from replay.region import Region
@@ -61,7 +61,7 @@ class Store:
         directory = self.journal.directory
         check_format(directory, checkpoint)
         if checkpoint["rows"] != describe_rows(self._settings):
-            raise SavedReplayError(f"the replay in {directory} has other fields: {checkpoint['rows']}")
+            raise ReplayMismatchError(f"the replay in {directory} has other fields: {checkpoint['rows']}")
         self.references.clear()
         self.ring.clear(checkpoint["tail"])
         try:
@@ -72,7 +72,7 @@ class Store:
                     self.references[run.generation] = reference
                 self._hold(run)
             if (self.ring.tail, self.ring.head) != (checkpoint["tail"], checkpoint["head"]):
-                raise SavedReplayError(f"the replay in {directory} does not fit this capacity and budget")
+                raise ReplayMismatchError(f"the replay in {directory} does not fit this capacity and budget")
         except BaseException:
             self.references.clear()
             self.ring.clear()

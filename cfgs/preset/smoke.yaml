@@ -13,6 +13,7 @@ replay_buffer_size: 100
 replay_buffer_num_workers: 2
 save_train_video: true
 max_videos: 3
+threads: 1 # as quick as more at this size, and unhurt by a busy machine
 agent:
   hidden_dim: 64
   num_expl_steps: 40

@@ -29,7 +29,7 @@ def make_agent(config: Config, device: str) -> "Agent":
         node["device"] = device
     # An agent with upstream's constructor is not handed the default parts, which it has no place for.
     for key in ("encoder", "augmentation"):
-        is_default = str((node.get(key) or {}).get("_target_")).startswith("drqv2.") and len(node[key]) == 1
+        is_default = node.get(key, {}).get("_target_", "").startswith("drqv2.") and len(node[key]) == 1
         if is_default and _rejection(agent_class, {key: None}):
             del node[key]
     return _factory(node)()
@@ -87,7 +87,7 @@ def _find_class(target: str, methods: tuple[str, ...] = ()) -> type:
         found = getattr(import_module(module), name, None) if module and module[0] != "." else None
     except ModuleNotFoundError as error:
         raise UserError(
-            f"cannot import _target_ {target}: {error}; add its folder to import_paths"
+            f"cannot import _target_ {target}: {error}; add its folder to import_paths or PYTHONPATH"
         ) from error
     if not isinstance(found, type):
         raise UserError(f"_target_ {target} does not name a class")

@@ -31,6 +31,14 @@ def resumed_values(
     return values
 
 
+def _with_files(overrides: Sequence[str]) -> dict[str, Any]:
+    files = {override_key(each): each for each in overrides if override_key(each) in ("task", "preset")}
+    try:
+        return flatten(compose(list(files.values())))
+    except UserError:  # they are the user's own, or are gone
+        return flatten(compose())
+
+
 def _asked_for(
     new: Mapping[str, Any], stored_overrides: Sequence[str], overrides: Sequence[str]
 ) -> list[str]:
@@ -43,7 +51,7 @@ def _asked_for(
             keys += named
         elif override not in stored_overrides:
             # A file chosen for the first time, such as preset=debug, asks for all that it changes.
-            defaults = flatten(compose())
+            before = [flatten(compose()), _with_files(stored_overrides)]
             keys += ["task_name"] if key == "task" else []
-            keys += [other for other, value in new.items() if value != defaults.get(other)]
+            keys += [other for other, value in new.items() if all(value != b.get(other) for b in before)]
     return keys + [f"agent.{key}" for key in ("device", "use_tb") if key in keys and f"agent.{key}" in new]

@@ -29,6 +29,8 @@ _AGENT_RULES = {
     "num_expl_steps": whole(0),
     "stddev_schedule": rules.schedule,
     "stddev_clip": rules.not_negative,
+    "encoder": rules.component,
+    "augmentation": rules.component,
 }
 
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import logging
-import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -15,7 +14,7 @@ from drqv2.config import rules
 from drqv2.config.arguments import Key, parse_keys
 from drqv2.envs import action_size, canonical_task_name
 from drqv2.errors import UserError
-from drqv2.files import replacing
+from drqv2.files import check_writable, replacing
 
 if TYPE_CHECKING:
     from drqv2.evaluation.play import Episode
@@ -151,12 +150,7 @@ def _video_path(video: str | None, policy: "Policy", number: str) -> Path | None
 
 
 def _writable(path: Path) -> Path:
-    """Found out before the episodes are played, not after."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from error
+    check_writable(path.parent)
     if path.is_dir():
         raise UserError(f"cannot write {path}: it is a folder")
     return path

@@ -78,7 +78,8 @@ def _candidates(folder: RunFolder, frame: int | str | None) -> list[Path]:
         rows = [row for row in read_table(folder.path / "eval.csv") if row["frame"] in frames]
         return [folder.policy(int(max(rows, key=lambda row: row["episode_reward"])["frame"]))] if rows else []
     if frame == "final":
-        return [folder.policy(frames[-1])] if frames and status.get("state") == "done" else []
+        finished = folder.policy("final").exists() or status.get("state") == "done"
+        return [folder.policy(frames[-1])] if frames and finished else []
     if frame is not None:
         return [*([folder.policy(frame)] if frame in frames else []), *folder.snapshots]
     snapshot_frame = status.get("snapshot_frame")

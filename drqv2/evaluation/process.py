@@ -30,11 +30,19 @@ class EvaluatorProcess:
         if not select.select([self._child.stdout], [], [], timeout)[0]:
             return None
         if not (line := self._child.stdout.readline()):
-            raise UserError(f"the evaluation process (pid {self.pid}) {describe_exit(self._child.wait())}")
+            raise self._death()
         answer = json.loads(line)
         if isinstance(answer, str):
             raise UserError(answer)
         return answer
+
+    def check(self) -> None:
+        """One that has failed for a reason of its own exits with 0, and gives the reason as its result."""
+        if self._child.poll():
+            raise self._death()
+
+    def _death(self) -> UserError:
+        return UserError(f"the evaluation process (pid {self.pid}) {describe_exit(self._child.wait())}")
 
     def close(self) -> None:
         stop_child(self._child)

@@ -64,12 +64,12 @@ def assembled(
             agent = make_agent(config, str(hardware.device))
             if hasattr(agent, "accelerate"):
                 agent.accelerate(compile=config.compile, precision=config.precision)
+            save_to = folder.saved_replay(config.snapshot.replay_dir, about["run_id"])
             if config.saves_replay:
-                save_to = folder.saved_replay(config.snapshot.replay_dir, about["run_id"])
                 replay_settings = replace(replay_settings, save_to=save_to)
             buffer = stack.enter_context(ReplayBuffer(**asdict(replay_settings)))
             if resumption:
-                resumption.restore_replay(buffer)
+                resumption.restore_replay(buffer, save_to)
         feeder = stack.enter_context(closing(make_feeder(buffer, hardware.device)))
 
         progress = Progress(config.action_repeat, first_update_step=config.seed_steps)
@@ -87,9 +87,10 @@ def assembled(
                     f"updates begin again after {config.num_seed_frames:,} frames"
                 )
 
-        memory, watch = MemoryColumns(buffer, hardware.device), Watch(signals, buffer)
+        memory, watch = MemoryColumns(buffer, hardware.device), Watch(signals, buffer.check_workers)
         if isinstance(evaluator, EvaluatorProcess):
             memory.include_evaluator(evaluator.pid)
+            watch.checks.append(evaluator.check)
         run_log = stack.enter_context(closing(RunLog(config, folder.path, progress.frame, status, memory)))
         snapshots = Snapshots(config, folder, buffer, run_log, about)
         if resumption:

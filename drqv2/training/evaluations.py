@@ -1,5 +1,6 @@
 """When to evaluate, and which policies to keep. The saved policy files are the evaluator's queue."""
 
+import logging
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -16,6 +17,8 @@ from drqv2.storage.folder import RunFolder
 from drqv2.training.progress import Progress
 from drqv2.training.state_copy import copy_state
 
+log = logging.getLogger(__name__)
+
 MILESTONES = (100_000, 500_000, 1_000_000, 3_000_000, 30_000_000)
 LONGEST_QUEUE = 2
 
@@ -26,12 +29,12 @@ class Evaluations:
         config: Config,
         folder: RunFolder,
         evaluator: Evaluator | EvaluatorProcess | None,
-        log: RunLog,
+        run_log: RunLog,
         origin: Mapping[str, Any],
         watch: Callable[[], None],
     ) -> None:
         self._config, self._folder, self._evaluator = config, folder, evaluator
-        self._log, self._origin, self._watch = log, origin, watch
+        self._log, self._origin, self._watch = run_log, origin, watch
         self._milestone_steps = {math.ceil(frame / config.action_repeat) for frame in MILESTONES}
         self._queue: deque[int] = deque()
         self._temporary: set[int] = set()  # frames of the policies that were saved only to be evaluated
@@ -45,11 +48,15 @@ class Evaluations:
             if earlier > frame:
                 self._folder.policy(earlier).unlink()
             elif not (has_row and self._config.snapshot.every_policy):
-                with suppress(saved.UnreadableError):  # left for the user to see
+                try:
                     stored = saved.load(self._folder.policy(earlier), saved.POLICY)
-                    self._temporary |= set() if stored["kept"] else {earlier}
-                    if stored["for_evaluation"] and not has_row:
-                        self._evaluate(earlier)
+                except saved.UnreadableError as error:
+                    log.warning(f"{error}{'' if has_row else '; eval.csv will have no row for it'}")
+                    continue
+                if not stored["kept"]:
+                    self._temporary.add(earlier)
+                if stored["for_evaluation"] and not has_row:
+                    self._evaluate(earlier)
 
     def at(self, progress: Progress, agent: Agent, *, final: bool = False) -> None:
         """Call before every step, and once more at the end."""

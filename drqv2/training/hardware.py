@@ -37,7 +37,10 @@ class Hardware:
     def find(cls, config: Config, require_gpu: bool = False) -> "Hardware":
         name = config.agent_device
         device = find_device("cuda" if require_gpu and name == "auto" else name)
-        return cls.assuming(config, device, usable_cpus())
+        hardware = cls.assuming(config, device, cpus := usable_cpus())
+        if hardware.threads > cpus:
+            log.warning(f"threads={hardware.threads} on {cpus} CPUs will be slow; try threads={cpus}")
+        return hardware
 
     @property
     def is_cuda(self) -> bool:
@@ -47,15 +50,18 @@ class Hardware:
     def gpu_name(self) -> str | None:
         return torch.cuda.get_device_name(self.device) if self.is_cuda else None
 
-    def renderer(self, require_gpu: bool = False) -> Renderer:
-        renderer = choose_renderer(self.device.index if self.is_cuda else None)
+    @property
+    def renderer(self) -> Renderer:
+        return choose_renderer(self.device.index if self.is_cuda else None)
+
+    def check_renderer(self, require_gpu: bool) -> None:
+        renderer = self.renderer
         if self.is_cuda and renderer.software:
             problem = f"rendering is in software ({renderer.name}), which will keep the GPU waiting"
             cure = "install the GPU's EGL driver (in a container, set NVIDIA_DRIVER_CAPABILITIES=all)"
             if require_gpu:
                 raise UserError(f"{problem}; {cure}")
             log.warning(f"{problem}; {cure}")
-        return renderer
 
 
 def warn_if_slow(config: Config, hardware: Hardware, step: int) -> None:

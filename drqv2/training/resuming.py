@@ -11,6 +11,7 @@ from drqv2.storage import saved
 from drqv2.storage.folder import RunFolder
 from drqv2.storage.origin import simulator_change
 from replay import ReplayBuffer, SavedReplayError
+from replay.journal import ReplayMismatchError
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +24,15 @@ class Resumption:
         self._problems = [] if folder.snapshot.exists() else [f"{folder.snapshot} is missing"]
         self.path, self.snapshot = self._next()
 
-    def restore_replay(self, buffer: ReplayBuffer) -> None:
+    def restore_replay(self, buffer: ReplayBuffer, directory: Path) -> None:
         while self.snapshot["replay"]:
             try:
                 buffer.restore(self.snapshot["replay"])
                 break
             except SavedReplayError as error:
+                # Going back costs what came since, so it is for damage alone, not for a wrong setting.
+                if isinstance(error, ReplayMismatchError) or not any(directory.glob("*.segment")):
+                    raise UserError(f"cannot resume: {error}") from error
                 self._problems.append(str(error))
                 self.path, self.snapshot = self._next()
         self.report_problems()
@@ -46,6 +50,12 @@ class Resumption:
             )
 
     def check_config(self, config: Config) -> None:
+        if config.num_train_frames and config.num_train_frames < (
+            frame := self.snapshot["progress"]["frame"]
+        ):
+            raise UserError(
+                f"num_train_frames={config.num_train_frames} is behind this run, at frame {frame}"
+            )
         if self.snapshot["replay"] and not config.saves_replay:
             raise UserError(
                 "a run that has saved its replay cannot go on with save_snapshot=false or "

@@ -8,23 +8,21 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from drqv2.agent.runtime import configure_torch
 from drqv2.config import Config, read_run_config, resumed_values
-from drqv2.config.components import check_wrappers, make_environment
 from drqv2.errors import DivergenceError, Stopped, UserError
 from drqv2.monitoring.console import logging_to_file
 from drqv2.monitoring.status import Heartbeat, read_status, write_status
+from drqv2.storage import saved
 from drqv2.storage.folder import RunFolder
 from drqv2.storage.origin import describe_origin
 from drqv2.training.assembly import assembled
 from drqv2.training.hardware import Hardware, warn_if_slow
 from drqv2.training.loop import Trainer
-from drqv2.training.plan import check_disk, check_fits, example_extras, make_plan
+from drqv2.training.preflight import preflight
 from drqv2.training.resuming import Resumption
 from drqv2.training.snapshots import drop_replay
 from drqv2.training.stopping import StopSignals
 from replay import NothingToSampleError, WorkerError
-from replay.limits import memory_limit
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +42,7 @@ def train(
     """
     if values.get("resume") is not None:
         path, new_folder = _folder_to_resume(Path(str(values["resume"])).expanduser()), False
-    folder, dry_run = RunFolder(path.absolute()), values.get("dry_run")
+    folder, dry_run = RunFolder(path.absolute()), bool(values.get("dry_run"))
     with ExitStack() as stack:
         signals = stack.enter_context(StopSignals())
         existing = not new_folder and folder.path.is_dir()
@@ -55,32 +53,21 @@ def train(
             resumption = Resumption(folder) if existing and folder.snapshots else None
             config, overrides = _settle_config(values, overrides, folder, resumption)
             if existing and _is_finished(config, folder, resumption):
-                if not dry_run:
+                if resumption and not dry_run:
                     _close_finished(config, folder, resumption)
                 log.info(f"{folder.path} has finished; raise num_train_frames to train it further")
                 return folder.path
-            if (
-                existing
-                and not resumption
-                and any((path / name).exists() for name in ("train.csv", "eval.csv"))
-            ):
+            if resumption:
+                resumption.check_config(config)
+            elif existing and any((path / name).exists() for name in ("train.csv", "eval.csv")):
                 raise UserError(
                     f"{path} holds results but no snapshot to continue from; choose another folder"
                 )
 
             hardware = Hardware.find(config, require_gpu)
-            config = Config.from_values(config.values | {"threads": hardware.threads})
-            configure_torch(hardware.device, hardware.threads, config.precision, config.deterministic)
-            check_wrappers(config)
-            if config.replay.extra_fields or not dry_run:
-                renderer = hardware.renderer(require_gpu)
-            if config.camera is not None and not dry_run:  # only the simulator knows its cameras
-                make_environment(config, for_training=False).close()
-            limit, extras = memory_limit(), example_extras(config)
-            plan = make_plan(config, hardware, extras)
-            log.info(plan.describe(limit))
-            check_fits(plan, limit, config, hardware, extras)
-            check_disk(plan, config, folder.path)
+            if not hardware.is_cuda:  # the count changes the last bits, so a resume must have the same
+                config = Config.from_values(config.values | {"threads": hardware.threads})
+            plan = preflight(config, hardware, folder.path, dry_run=dry_run, require_gpu=require_gpu)
             warn_if_slow(config, hardware, resumption.snapshot["progress"]["step"] if resumption else 0)
         if dry_run:
             return folder.path
@@ -89,26 +76,17 @@ def train(
             folder = RunFolder.create(path, new=new_folder)
             stack.enter_context(folder.locked())
         stack.enter_context(logging_to_file(folder.path / "train.log"))
-        folder.write_config(config.values, overrides)
+        if not resumption:
+            folder.write_config(config.values, overrides)
         log.info(f"Run folder: {folder.path}")
-        log.info(
-            f"Training {config.task_name} on {hardware.gpu_name or 'the CPU'} with "
-            f"threads={hardware.threads}, rendering with {renderer.backend} ({renderer.name})"
-        )
-        origin = describe_origin(renderer.name, hardware.gpu_name)
-        if resumption:
-            resumption.warn_of_changes(origin)
-        run_id = (
-            resumption.snapshot["run_id"] if resumption else f"{config.task_name}-{uuid.uuid4().hex[:12]}"
-        )
-        about = {"config": config.values, "overrides": list(overrides), "origin": origin, "run_id": run_id}
-
+        about = _about(config, overrides, hardware, resumption)
         with (
-            _recording_outcome(config, folder, origin["code"]["label"]) as status,
+            _recording_outcome(config, folder, about["origin"]["code"]["label"]) as status,
             assembled(
                 config, folder, hardware, plan.layout.settings, about, resumption, signals, status
             ) as trainer,
         ):
+            folder.write_config(config.values, overrides)  # a resume's, now that they are in force
             _run(trainer)
         log.info(f"Finished. The results are in {folder.path}")
         return folder.path
@@ -116,6 +94,8 @@ def train(
 
 def _folder_to_resume(path: Path) -> Path:
     folder = path.parent if path.is_file() else path
+    if path.is_file() and path != RunFolder(folder).snapshot:
+        raise UserError(f"resume takes a run folder; to go back to {path.name}, rename it to snapshot.pt")
     if not (RunFolder(folder).snapshots or (folder / "config.yaml").exists()):
         raise UserError(f"resume={path} is not a run folder: it has no snapshot.pt")
     return folder
@@ -131,8 +111,6 @@ def _settle_config(
     stored = resumption.snapshot["config"] if resumption else read_run_config(folder.path)
     earlier = resumption.snapshot["overrides"] if resumption else []
     config = Config.from_values(resumed_values(stored, earlier, values, overrides))
-    if resumption:
-        resumption.check_config(config)
     return config, list(dict.fromkeys([*earlier, *overrides]))
 
 
@@ -145,19 +123,36 @@ def _is_finished(config: Config, folder: RunFolder, resumption: Resumption | Non
     return step is not None and config.train_steps is not None and step >= config.train_steps
 
 
-def _close_finished(config: Config, folder: RunFolder, resumption: Resumption | None) -> None:
-    """Do what a kill just after the last snapshot may have left undone."""
+def _close_finished(config: Config, folder: RunFolder, resumption: Resumption) -> None:
+    """Do what a kill just after the last snapshot left undone, or what `snapshot.replay=drop` asks now."""
+    resumption.report_problems()
+    snapshot = resumption.snapshot
+    if config.snapshot.replay == "drop":
+        if snapshot["replay"] or resumption.path != folder.snapshot:
+            saved.save(folder.snapshot, saved.SNAPSHOT, snapshot | {"replay": None, "previous": None})
+        drop_replay(config, folder, snapshot["run_id"])
+    if (status := read_status(folder.path)).get("state") != "done":
+        frame = snapshot["finished"] * config.action_repeat
+        write_status(folder.path, status | {"state": "done", "reason": "", "frame": frame})
+
+
+def _about(
+    config: Config, overrides: list[str], hardware: Hardware, resumption: Resumption | None
+) -> dict[str, Any]:
+    """What every snapshot of this process says about the run."""
+    renderer = hardware.renderer
+    log.info(
+        f"Training {config.task_name} on {hardware.gpu_name or 'the CPU'} with threads={hardware.threads}, "
+        f"rendering with {renderer.backend} ({renderer.name})"
+    )
+    origin, run_id = (
+        describe_origin(renderer.name, hardware.gpu_name),
+        f"{config.task_name}-{uuid.uuid4().hex[:12]}",
+    )
     if resumption:
-        resumption.report_problems()
-        if (
-            resumption.path == folder.snapshot
-            and config.snapshot.replay == "drop"
-            and not resumption.snapshot["replay"]
-        ):
-            drop_replay(config, folder, resumption.snapshot["run_id"])
-        if (status := read_status(folder.path)).get("state") != "done":
-            frame = resumption.snapshot["finished"] * config.action_repeat
-            write_status(folder.path, status | {"state": "done", "reason": "", "frame": frame})
+        resumption.warn_of_changes(origin)
+        run_id = resumption.snapshot["run_id"]
+    return {"config": config.values, "overrides": overrides, "origin": origin, "run_id": run_id}
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """A copy of nested state on the host, refreshed in place so that it costs no allocations."""
 
-import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+
+from drqv2.errors import UserError
 
 
 def tensors_in(state: Any) -> Iterator[torch.Tensor]:
@@ -25,7 +26,10 @@ def copy_state(state: Any, reusing: Any = None) -> Any:
         return reusing.copy_(state.detach()) if fits else state.detach().to("cpu", copy=True)
     if isinstance(state, Mapping):
         earlier = reusing if isinstance(reusing, Mapping) else {}
-        return {key: copy_state(value, earlier.get(key)) for key, value in state.items()}
-    if type(state) in (list, tuple):
+        return {copy_state(key): copy_state(value, earlier.get(key)) for key, value in state.items()}
+    if type(state) in (list, tuple, torch.Size):
         return type(state)(copy_state(value) for value in state)
-    return copy.copy(state)
+    if state is None or type(state) in (bool, int, float, str, bytes):
+        return state
+    # It would be saved without complaint, and then refused by the safe loader when it is needed.
+    raise UserError(f"a state_dict may hold only tensors and plain Python values, not {type(state)}")

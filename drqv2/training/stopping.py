@@ -1,14 +1,13 @@
-"""Reasons to stop early: a signal, a dead worker, or memory running out."""
+"""Reasons to stop early: a signal, a dead child, or memory running out."""
 
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
 from drqv2.errors import Stopped, UserError
-from replay import ReplayBuffer
 from replay.limits import MemoryLimit, memory_limit
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP)
@@ -63,8 +62,8 @@ def memory_margin(limit: MemoryLimit) -> int:
 class Watch:
     """Call it at every step; it raises if the run should stop."""
 
-    def __init__(self, signals: StopSignals, buffer: ReplayBuffer) -> None:
-        self.signals, self._buffer = signals, buffer
+    def __init__(self, signals: StopSignals, *checks: Callable[[], None]) -> None:
+        self.signals, self.checks = signals, list(checks)
         self._next_check = 0.0
 
     def __call__(self) -> None:
@@ -72,7 +71,8 @@ class Watch:
         if (now := time.monotonic()) < self._next_check:
             return
         self._next_check = now + _CHECK_SECONDS
-        self._buffer.check_workers()
+        for check in self.checks:
+            check()
         limit = memory_limit()
         if limit.available < memory_margin(limit):
             raise UserError(

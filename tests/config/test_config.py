@@ -125,6 +125,8 @@ def test_ordinary_spellings_work(overrides, key, value):
         ("nstep=501", "nstep=501 is longer than an episode"),
         ("num_seed_frames=998", "the first ends at frame 1000"),
         ("eval_every_frames=1", "less than one step"),
+        ("agent.augmentation=null", "agent.augmentation must be a mapping with a _target_"),
+        ("agent.encoder=mine.Encoder", "agent.encoder must be"),
         ("device=tpu", "device must be"),
         ("batchsize=3", "Could not override 'batchsize'"),
         ("preset=fast", "preset/fast"),

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from drqv2.config import Config, compose
-from drqv2.envs import PAPER_TASKS
+from drqv2.envs import PAPER_TASKS, Renderer
 from drqv2.errors import UserError
 from drqv2.training.hardware import Hardware
 from drqv2.training.plan import check_disk, check_fits, make_plan
@@ -82,3 +82,14 @@ def test_a_disk_too_small_for_the_buffer_is_refused(tmp_path):
 def test_evaluation_gets_a_process_where_there_are_cores_to_spare(overrides, device, cpus, expected):
     hardware = planned(*overrides, device=device, cpus=cpus)[2]
     assert (hardware.threads, hardware.eval_process) == expected
+
+
+def test_software_rendering_beside_a_gpu_is_a_warning_and_in_a_gpu_job_an_error(monkeypatch, caplog):
+    monkeypatch.setattr(Hardware, "renderer", Renderer("egl", "llvmpipe", software=True))
+    planned(device="cpu")[2].check_renderer(require_gpu=False)
+    assert not caplog.messages
+    hardware = planned(device="cuda")[2]
+    hardware.check_renderer(require_gpu=False)
+    assert "rendering is in software (llvmpipe)" in caplog.text
+    with pytest.raises(UserError, match="rendering is in software"):
+        hardware.check_renderer(require_gpu=True)

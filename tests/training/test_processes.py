@@ -61,11 +61,16 @@ def test_a_signal_to_the_whole_job_saves_and_stops(running, tmp_path):
     assert read_status(tmp_path)["reason"] == "stopped by SIGTERM"
 
 
-def test_a_killed_worker_fails_the_run_by_name(running, tmp_path):
-    trainer, workers = running()
-    workers[0].kill()
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("replay.worker", r"replay worker \d"), ("drqv2.evaluation.process", "the evaluation process")],
+)
+def test_a_killed_child_fails_the_run_by_name(running, tmp_path, module, name):
+    trainer, children = running("eval_process=true")
+    victim = next(child for child in children if module in child.cmdline())
+    victim.kill()
     last_line = trainer.communicate()[0].splitlines()[-1]
-    assert re.fullmatch(rf"error: replay worker \d \(pid {workers[0].pid}\) was killed by SIGKILL", last_line)
+    assert re.fullmatch(rf"error: {name} \(pid {victim.pid}\) was killed by SIGKILL", last_line)
     assert trainer.returncode == 1 and read_status(tmp_path)["state"] == "failed"
 
 

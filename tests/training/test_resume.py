@@ -8,11 +8,13 @@ import signal
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from drqv2.config import composition
+from drqv2.config import compose, composition, resumed_values
+from drqv2.envs import Wrapper
 from drqv2.errors import Stopped, UserError
 from drqv2.monitoring.status import read_status
 from drqv2.storage import origin
@@ -111,6 +113,8 @@ def test_the_stored_config_wins_over_edited_files(straight, interrupted, tmp_pat
         ("task=quadruped_walk", "task_name='quadruped_walk'"),
         ("replay_buffer_size=20", "replay_buffer_size=20"),
         ("snapshot.replay=never", "snapshot.replay=never"),
+        ("num_train_frames=40", "num_train_frames=40 is behind"),
+        ("snapshot.replay_dir=/dev/null/x", "cannot write to /dev/null/x"),
     ],
 )
 def test_another_experiment_is_refused_by_name(interrupted, override, named):
@@ -118,6 +122,55 @@ def test_another_experiment_is_refused_by_name(interrupted, override, named):
     with pytest.raises(UserError, match=named):
         resume(interrupted, override)
     assert (interrupted / "snapshot.pt").read_bytes() == before
+
+
+def test_a_wrong_setting_never_falls_back_to_the_older_snapshot(tmp_path):
+    folder = tmp_path / "run"
+    with stopped_at(75):  # the older snapshot is of frame 0, and needs no replay
+        run(folder, "snapshot.every_frames=null", "replay_buffer_size=80", "replay.codec=raw")
+    before = {
+        path: path.read_bytes()
+        for name in ("*.pt", "*.csv", "*.yaml", "*.segment")
+        for path in folder.rglob(name)
+    }
+    for override, cause in [
+        (f"snapshot.replay_dir={tmp_path}/new", "cannot be read"),
+        ("replay.memory_gb=5e-5", "not fit"),
+    ]:
+        with pytest.raises(UserError, match=f"cannot resume: .*{cause}"):
+            resume(folder, override)
+    with pytest.raises(UserError, match=r"rename it to snapshot.pt"):
+        resume(folder / "snapshot.previous.pt")
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize(
+    ("first", "again"),
+    [
+        (["task=walker_walk"], ["task=walker_walk", "preset=debug"]),
+        (["preset=quick"], ["preset=[quick,debug]"]),
+        (["preset=quick", "task=cup_catch"], ["preset=debug"]),
+    ],
+)
+def test_a_preset_added_later_changes_only_its_own_keys(first, again):
+    first = [*first, "num_train_frames=3000000", "batch_size=128"]
+    assert resumed_values(compose(first), first, compose(again), again) == compose(first) | {
+        "replay_buffer_num_workers": 0,
+        "eval_process": False,
+        "overlap_env": False,
+    }
+
+
+def test_state_that_could_not_be_loaded_again_is_refused_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(Wrapper, "state_dict", lambda _: {"gain": np.float64(1)})
+    with pytest.raises(UserError, match=r"only tensors and plain Python values, not .*numpy.float64"):
+        run(tmp_path)
+
+
+def test_a_finished_runs_replay_can_be_dropped_later(straight, tmp_path):
+    folder = resume(shutil.copytree(straight, tmp_path / "run", symlinks=True), "snapshot.replay=drop")
+    assert not (folder / "replay").exists() and snapshot(folder)["replay"] is None
+    assert_same_run(straight, folder)
 
 
 def test_changed_code_is_warned_of(interrupted, monkeypatch, caplog):
