@@ -53,7 +53,7 @@ def benchmark(overrides: list[str], sections: list[str], rounds: int, episode_fr
     print(
         f"{config.task_name}, batch {config.batch_size}, {hardware.gpu_name or 'CPU'}, "
         f"{hardware.threads} threads, {config.precision}, compile={config.compile}, "
-        f"rendering on {hardware.renderer().name}\n"
+        f"rendering on {hardware.renderer.name}\n"
         f"Medians (and ranges) of {rounds} rounds. The baseline is our stand-in, not upstream's code.\n\n"
         f"{'':<26}{'baseline':<26}{'this project':<26}speed-up",
         flush=True,

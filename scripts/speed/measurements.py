@@ -26,7 +26,7 @@ Figures = dict[str, float]
 def prepare(overrides: list[str], baseline: bool = False) -> tuple[Config, str]:
     config = Config.from_values(compose(overrides))
     hardware = Hardware.find(config)
-    hardware.renderer()
+    hardware.check_renderer(require_gpu=False)
     if baseline:
         torch.set_num_threads(hardware.threads)
         torch.backends.cudnn.benchmark = True
