@@ -140,7 +140,7 @@ def growing(level: int) -> None:
     frames = itertools.cycle(np.concatenate(recorded_episodes("SpaceInvaders")))
     monitor, sizes, capacity = MemoryMonitor(), [], 50_000
     episodes = {"min_episode_steps": 10, "max_episode_steps": 10_000}
-    storage = {"codec": "compressed", "memory_bytes": 120_000_000, "compression_level": level}
+    storage = {"codec": "compressed", "memory_bytes": 160_000_000, "compression_level": level}
     with ReplayBuffer(capacity, (84, 84, 1), (), action_dtype=np.int64, **episodes, **storage) as buffer:
         for length in (10, 30, 100, 300, 1_000, 3_000, 10_000):
             for _ in range(capacity // length):
