@@ -2,6 +2,9 @@ import logging
 
 import pytest
 
+# Importing it closes every logging handler, and under capsys absl's would close pytest's own stream.
+import submitit  # noqa: F401
+
 from tests.training.runs import ROOT
 
 
