@@ -84,7 +84,7 @@ hydra:
   run:
     dir: exp_local/${now:%Y.%m.%d}/${now:%H%M%S}_${run_name:}
   sweep:
-    dir: exp_local/${now:%Y.%m.%d}/${now:%H%M%S}_sweep
+    dir: exp/${now:%Y.%m.%d}/${now:%H%M%S}_sweep
     subdir: auto # the task, the seed and whatever else is swept
   job:
     chdir: false
