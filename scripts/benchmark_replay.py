@@ -23,6 +23,8 @@ from replay_peers.trial import RECORDED_EPISODES, TrialProcess
 from replay_peers.workload import EPISODE_STEPS, FRAME_SHAPE, Workload
 
 TASKS = ("cartpole_swingup", "reacher_easy", "cheetah_run", "walker_walk", "quadruped_run", "humanoid_run")
+# The reacher's target moves only between episodes, so its reference gains from seeing many.
+RECORDINGS = [*((task, 6, 50) for task in TASKS), ("reacher_easy", 36, 10)]
 TIMED_CAPACITY = 10_000  # all contenders are in memory at once
 
 
@@ -56,8 +58,11 @@ def workload(args: argparse.Namespace, capacity: int) -> Workload:
 
 
 def measure_bytes(names: list[str], args: argparse.Namespace) -> None:
-    rows = ([task, f"{bytes_used(record(task, 6, 50)):,.0f}"] for task in TASKS)
-    print_table(["Task", "Bytes used per transition"], rows)
+    rows = (
+        [task, f"{n} x {steps}", f"{bytes_used(record(task, n, steps)):,.0f}"]
+        for task, n, steps in RECORDINGS
+    )
+    print_table(["Task", "Episodes x steps", "Bytes used per transition"], rows)
 
 
 def measure_memory(names: list[str], args: argparse.Namespace) -> None:

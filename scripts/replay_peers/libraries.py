@@ -51,14 +51,12 @@ class Cpprb:
         from cpprb import ReplayBuffer
 
         self._batch_size = workload.batch_size
-        pixels = {"shape": (3, 84, 84, FRAME_STACK), "dtype": np.uint8}  # it wants the stack last
+        pixels = {"shape": (*FRAME_SHAPE, FRAME_STACK), "dtype": np.uint8}  # it wants the stack last
         fields = {"obs": pixels, "act": {"shape": ACTION_SHAPE}, "rew": {}, "done": {}}
         self._buffer = ReplayBuffer(workload.capacity, fields, next_of="obs", stack_compress="obs")
 
     def add(self, step: Step) -> None:
-        obs, next_obs = (
-            np.moveaxis(x.reshape(FRAME_STACK, 3, 84, 84), 0, -1) for x in (step.obs, step.next_obs)
-        )
+        obs, next_obs = (np.moveaxis(x, 0, -1) for x in (step.obs, step.next_obs))
         self._buffer.add(obs=obs, next_obs=next_obs, act=step.action, rew=step.reward, done=0)
         if step.last:
             self._buffer.on_episode_end()

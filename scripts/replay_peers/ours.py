@@ -1,5 +1,6 @@
 """This project's buffer as a contender."""
 
+import math
 import tempfile
 from dataclasses import asdict, replace
 
@@ -42,15 +43,18 @@ class Ours:
 
 
 def bytes_used(recording: np.ndarray) -> float:
-    """Bytes per transition of a million, on frames that the reference has not seen.
+    """Bytes per transition of a million, everything counted, on frames that the reference has not seen.
 
-    A recording played twice would meet its own frames in the reference. So the first two episodes, just
-    over the 100 frames after which a reference is made, only supply it, and the others are counted.
+    A recording played twice would meet its own frames in the reference. So its first 100 frames or so,
+    after which a reference is made, only supply it, and the episodes up to the next renewal are counted.
     """
-    options = {"codec": "compressed", "memory_bytes": 10**8, "max_episode_steps": EPISODE_STEPS}
+    rows = recording.shape[1]
+    seen, unseen = np.split(recording, [math.ceil(100 / rows)])
+    unseen = unseen[: 3 * len(seen)]
+    options = {"codec": "compressed", "memory_bytes": 10**8, "max_episode_steps": rows}
     with ReplayBuffer(20_000, FRAME_SHAPE, ACTION_SHAPE, **options) as buffer:
 
-        def used_after(episodes: list[np.ndarray]) -> int:
+        def used_after(*episodes: np.ndarray) -> int:
             for first, *frames in episodes:
                 buffer.start_episode(first)
                 for frame in frames:
@@ -58,6 +62,6 @@ def bytes_used(recording: np.ndarray) -> float:
                 buffer.end_episode()
             return buffer.stats().used_bytes
 
-        before = used_after([*recording[:2], recording[1, :2]])  # the last brings the reference into use
-        per_frame = (used_after(list(recording[2:])) - before) / (len(recording[2:]) * recording.shape[1])
-        return per_frame * (1 + 1 / EPISODE_STEPS) + REFERENCE_SLOTS * buffer.layout.reference_bytes / 1e6
+        before = used_after(*seen, seen[0, :2])  # the last brings the reference into use
+        per_row = (used_after(*unseen) - before) / (len(unseen) * rows)
+        return per_row * (1 + 1 / EPISODE_STEPS) + REFERENCE_SLOTS * buffer.layout.reference_bytes / 1e6

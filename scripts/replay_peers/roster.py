@@ -32,7 +32,7 @@ ROSTER = {
     ),
     **{
         f"sb3-extra-buffers, {method}": Entry(
-            partial(StableBaselines3, kind=method), 1, ("sb3_extra_buffers.compressed",)
+            partial(StableBaselines3, kind=method), 3, ("sb3_extra_buffers.compressed",)
         )
         for method in ("zstd3", "lz4-block/1")
     },

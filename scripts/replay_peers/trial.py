@@ -17,7 +17,7 @@ from replay_peers.workload import EPISODE_STEPS, STACK_SHAPE, Workload, replayed
 
 from replay import MemoryMonitor
 
-RECORDED_EPISODES = 4
+RECORDED_EPISODES = 2
 ADD_INTERVAL = 0.002
 
 

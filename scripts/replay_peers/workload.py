@@ -9,7 +9,7 @@ import numpy as np
 
 FRAME_SHAPE = (84, 84, 3)
 FRAME_STACK = 3
-STACK_SHAPE = (9, 84, 84)
+STACK_SHAPE = (FRAME_STACK, *FRAME_SHAPE)  # channels last, which compresses best
 ACTION_SHAPE = (6,)
 EPISODE_STEPS = 500
 DISCOUNT = 0.99
@@ -28,7 +28,7 @@ class Step(NamedTuple):
 
     frame: np.ndarray
     next_frame: np.ndarray
-    obs: np.ndarray  # three frames, channels first
+    obs: np.ndarray
     next_obs: np.ndarray
     action: np.ndarray
     reward: float
@@ -46,10 +46,10 @@ class Contender(Protocol):
 def replayed_steps(recording: np.ndarray) -> Iterator[Step]:
     """The recorded episodes, over and over."""
     action = np.zeros(ACTION_SHAPE, np.float32)
-    planes = np.ascontiguousarray(recording.transpose(0, 1, 4, 2, 3))
-    padded = np.concatenate([planes[:, :1]] * (FRAME_STACK - 1) + [planes], axis=1)
-    del planes
-    for frames, stacks in cycle(zip(recording, padded, strict=True)):
+    padded = np.concatenate([recording[:, :1]] * (FRAME_STACK - 1) + [recording], axis=1)
+    del recording
+    for stacks in cycle(padded):
+        frames = stacks[FRAME_STACK - 1 :]
         for t in range(len(frames) - 1):
-            obs, next_obs = (stacks[i : i + FRAME_STACK].reshape(STACK_SHAPE) for i in (t, t + 1))
+            obs, next_obs = (stacks[i : i + FRAME_STACK] for i in (t, t + 1))
             yield Step(frames[t], frames[t + 1], obs, next_obs, action, 1.0, t == 0, t == len(frames) - 2)
