@@ -37,4 +37,4 @@ def multiply_rates(device: str) -> dict[str, float]:
     if device == "cpu" and linear.HAS_ONEDNN:
         layer = linear.Linear(size, size).requires_grad_(False)
         products["oneDNN"] = lambda: layer(matrix)
-    return {name: 2 * size**3 / min(seconds(work, device, repeats=5)) for name, work in products.items()}
+    return {name: 2 * size**3 / min(seconds(work, device, repeats=30)) for name, work in products.items()}
