@@ -32,6 +32,8 @@ def _command(function: Command) -> Callable[..., None]:
 
     @wraps(function)
     def run(argv: Sequence[str] | None = None) -> None:
+        # torch's idle threads spin for long by default, which starves whatever shares their cores.
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
         try:
             with logging_to_console():
                 code = function(list(sys.argv[1:] if argv is None else argv))

@@ -71,7 +71,7 @@ class ReplayBuffer:
         with store.region.file, slots.file:  # the mappings alone keep the memory from here on
             pool = Pool(store.region, slots, store.decoder, s.num_workers)
         encoder = Encoder(store.references, s.compression_level) if s.compresses else None
-        episodes = [OpenEpisode(env, s, store.region, encoder) for env in range(s.num_envs)]
+        episodes = [OpenEpisode(env, store.region, encoder) for env in range(s.num_envs)]
         loader = Loader(layout, store.ring, slots, pool)
         self._open_parts: _Parts | None = _Parts(store, slots, pool, loader, encoder, episodes)
 

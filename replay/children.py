@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 _JOB_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP}
 
@@ -46,6 +47,12 @@ def become_child() -> str:
 
     threading.Thread(target=leave_with_parent, daemon=True).start()
     return argument
+
+
+def work_in_background() -> None:
+    """Ask Linux not to let this thread, when it is woken, take the CPU from the one that woke it."""
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def stop_child(child: "subprocess.Popen[bytes]") -> None:

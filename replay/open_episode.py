@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from replay import codec
+from replay.children import work_in_background
 from replay.references import References
 from replay.region import Region
 from replay.ring import Run
-from replay.settings import Settings
 
-_MAX_JOBS = 64  # a writer further ahead waits, or the queue would grow with the episode
+_FRAMES_PER_JOB = 8  # waking the encoder costs the writer more than storing a frame does
+_MAX_JOBS = 8  # a writer further ahead waits, or the queue would grow with the episode
 
 
 class Encoder:
     """One thread that compresses frames in the order given. zstd releases the GIL while it works."""
 
     def __init__(self, references: References, level: int) -> None:
-        self.thread = ThreadPoolExecutor(1, thread_name_prefix="replay-encoder")
+        self.thread = ThreadPoolExecutor(1, "replay-encoder", initializer=work_in_background)
         # Two, because environments change to a new reference one after another.
         self.compressor = lru_cache(2)(lambda g: codec.compressor(references[g].tobytes(), level))
 
@@ -29,9 +30,8 @@ class Encoder:
 class OpenEpisode:
     """Frames are copied in raw and then packed toward the front of the same area, which always has room."""
 
-    def __init__(self, env: int, settings: Settings, storage: Region, encoder: Encoder | None) -> None:
+    def __init__(self, env: int, storage: Region, encoder: Encoder | None) -> None:
         self._env, self._encoder = env, encoder
-        self._in_background = not settings.sample_unfinished  # otherwise the frame is wanted at once
         self._frames = storage.arrays["open_frames"][env]
         self._sizes = storage.arrays["open_sizes"][env]
         self._columns = {name: column[env] for name, column in storage.group("open/").items()}
@@ -41,7 +41,7 @@ class OpenEpisode:
 
     def clear(self) -> None:
         self._wait()
-        self.rows = self.lead = self._packed_bytes = 0
+        self.rows = self.lead = self._handed_over = self._packed_bytes = 0
         self.generation = 0
 
     @property
@@ -58,14 +58,20 @@ class OpenEpisode:
         if self._encoder is None:
             self._sizes[row] = frame.size
             self._packed_bytes += frame.size
-        elif self._in_background:
+        elif self.rows - self._handed_over >= _FRAMES_PER_JOB:
             while self._jobs and (self._jobs[0].done() or len(self._jobs) >= _MAX_JOBS):
                 self._jobs.popleft().result()
-            self._jobs.append(self._encoder.thread.submit(self._pack, self._encoder, row))
-        else:
-            self._pack(self._encoder, row)
+            self._jobs.append(self._encoder.thread.submit(self._pack, self._encoder, self._hand_over()))
 
-    def _pack(self, encoder: Encoder, row: int) -> None:
+    def _hand_over(self) -> range:
+        rows, self._handed_over = range(self._handed_over, self.rows), self.rows
+        return rows
+
+    def _pack(self, encoder: Encoder, rows: range) -> None:
+        for row in rows:
+            self._pack_frame(encoder, row)
+
+    def _pack_frame(self, encoder: Encoder, row: int) -> None:
         frame = self._frames[row]
         compressed = encoder.compressor(self.generation).compress(frame.data)
         stored = np.frombuffer(compressed, np.uint8) if len(compressed) < frame.size else frame
@@ -81,6 +87,8 @@ class OpenEpisode:
     def run(self) -> Run:
         """The waiting rows, as views that are valid until `clear`."""
         self._wait()
+        if self._encoder:
+            self._pack(self._encoder, self._hand_over())
         columns = {name: column[: self.rows] for name, column in self._columns.items()}
         packed = self._frames.reshape(-1)[: self._packed_bytes]
         return Run(self._env, self.lead, self.generation, self._sizes[: self.rows], packed, columns)

@@ -4,7 +4,7 @@ import json
 import os
 from contextlib import suppress
 
-from replay.children import become_child
+from replay.children import become_child, work_in_background
 from replay.codec import Decoder
 from replay.region import Region
 from replay.shard import DONE, Shard
@@ -15,6 +15,7 @@ def main() -> None:
     storage, slots = Region.attach(orders["storage"]), Region.attach(orders["slots"])
     shard = Shard(storage, slots, Decoder(storage), orders["number"], orders["count"])
     shard.map_pages()
+    work_in_background()
     with suppress(BrokenPipeError):
         os.write(1, DONE)
         while request := os.read(0, 1):

@@ -53,7 +53,7 @@ class Trainer:
         while not self.finished:
             with self.training_video() as video:
                 self.run_episode(video)
-        self.metrics.check()
+        self.metrics.take_means()  # a NaN in the last, unfinished episode must not pass for a result
         self.evaluations.at(self.progress, self.agent, final=True)
         self.snapshots.write(finished=self.progress.step)
         self.evaluations.tidy(self.snapshots.frames)
@@ -162,5 +162,5 @@ class Trainer:
         try:
             yield
         except DivergenceError as error:
-            self.metrics.check()  # a NaN loss shows first as a NaN action
+            self.metrics.take_means()  # a NaN loss shows first as a NaN action
             raise DivergenceError(f"at step {self.progress.step:,}, {error}") from error

@@ -1,5 +1,6 @@
-"""The agent's metrics, summed on its device and read once per row, so that no update waits for the GPU."""
+"""The agent's metrics, kept on its device and read once per row, so that no update waits for the GPU."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -9,56 +10,35 @@ import torch
 from drqv2.errors import DivergenceError
 
 
-class _Sums:
-    """Of the updates that returned one particular set of names."""
-
-    def __init__(self, names: tuple[str, ...], device: torch.device) -> None:
-        self.sums = torch.zeros(len(names), dtype=torch.float64, device=device)
-        # A sum that is no longer finite stays so, so this count is the position of the first bad update.
-        self.finite_updates = torch.zeros(len(names), dtype=torch.int64, device=device)
-        self.steps: list[int] = []
-
-
 class Metrics:
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._groups: dict[tuple[str, ...], _Sums] = {}
+        # The values of each update since the last row, by the names that it returned and by its step.
+        self._groups: defaultdict[tuple[str, ...], dict[int, torch.Tensor]] = defaultdict(dict)
 
     def add(self, metrics: Mapping[str, Any] | None, step: int) -> None:
-        if not metrics:
-            return
-        names = tuple(metrics)
-        if names not in self._groups:
-            self._groups[names] = _Sums(names, self._device)
-        group = self._groups[names]
-        group.sums += torch.stack([self._scalar(value) for value in metrics.values()])
-        group.finite_updates += group.sums.isfinite()
-        group.steps.append(step)
-
-    def check(self) -> None:
-        """Raise if a loss has not been finite. Other metrics, such as an entropy, may be infinite."""
-        failures = [
-            (group.steps[finite], order, name)
-            for names, group in self._groups.items()
-            for order, (name, finite) in enumerate(zip(names, group.finite_updates.tolist(), strict=True))
-            if "loss" in name and finite < len(group.steps)
-        ]
-        if failures:
-            step, _, name = min(failures)
-            raise DivergenceError(f"at step {step:,}, {name} was NaN or infinite")
+        if metrics:
+            with torch.no_grad():
+                self._groups[tuple(metrics)][step] = torch.stack([self._scalar(v) for v in metrics.values()])
 
     def take_means(self) -> dict[str, float]:
-        self.check()
-        sums, counts = defaultdict[str, float](float), defaultdict[str, int](int)
-        for names, group in self._groups.items():
-            for name, total in zip(names, group.sums.tolist(), strict=True):
+        """Raises if a loss was not finite. Other metrics, such as an entropy, may be infinite."""
+        sums, counts, failures = defaultdict[str, float](float), defaultdict[str, int](int), []
+        for names, updates in self._groups.items():
+            values = torch.stack(list(updates.values())).double()
+            for name, total, column in zip(names, values.sum(0).tolist(), values.T, strict=True):
                 sums[name] += total
-                counts[name] += len(group.steps)
+                counts[name] += len(updates)
+                if "loss" in name and not math.isfinite(total):
+                    failures.append((list(updates)[column.isfinite().tolist().index(False)], name))
         self._groups.clear()
+        if failures:
+            step, name = min(failures, key=lambda failure: failure[0])
+            raise DivergenceError(f"at step {step:,}, {name} was NaN or infinite")
         return {name: total / counts[name] for name, total in sums.items()}
 
     def _scalar(self, value: Any) -> torch.Tensor:
         if not isinstance(value, torch.Tensor):
             return torch.full((), float(value), device=self._device)
-        value = value.detach().to(self._device, torch.float32)
-        return value.mean() if value.dim() else value
+        value = value if value.device == self._device else value.to(self._device)
+        return value.float().mean() if value.dim() else value
