@@ -25,7 +25,7 @@ from replay_peers.workload import EPISODE_STEPS, FRAME_SHAPE, Workload
 TASKS = ("cartpole_swingup", "reacher_easy", "cheetah_run", "walker_walk", "quadruped_run", "humanoid_run")
 # The reacher's target moves only between episodes, so its reference gains from seeing many.
 RECORDINGS = [*((task, 6, 50) for task in TASKS), ("reacher_easy", 36, 10)]
-TIMED_CAPACITY = 10_000  # all contenders are in memory at once
+TIMED_CAPACITY = 5_000  # all contenders are in memory at once
 
 
 def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
