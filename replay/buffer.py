@@ -1,7 +1,7 @@
 """The replay buffer."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from replay.checkpoint import FORMAT, Checkpoint
 from replay.checks import StepChecks
+from replay.interrupts import uninterrupted
 from replay.layout import Layout
 from replay.limits import memory_limit
 from replay.loader import Loader
@@ -54,9 +55,9 @@ class ReplayBuffer:
     """
 
     def __init__(
-        self, capacity: int, frame_shape: Sequence[int], action_shape: Sequence[int], **options: Any
+        self, capacity: int, frame_shape: tuple[int, ...], action_shape: tuple[int, ...], **options: Any
     ):
-        self.settings = s = Settings(capacity, tuple(frame_shape), tuple(action_shape), **options)
+        self.settings = s = Settings(capacity, frame_shape, action_shape, **options)
         self.layout = layout = Layout(s)
         self._checks = StepChecks(s)
         # Shared memory maps without complaint however large it is; the kill comes when it is touched.
@@ -75,6 +76,7 @@ class ReplayBuffer:
         loader = Loader(layout, store.ring, slots, pool)
         self._open_parts: _Parts | None = _Parts(store, slots, pool, loader, encoder, episodes)
 
+    @uninterrupted
     def start_episode(
         self,
         frame: ArrayLike,
@@ -97,6 +99,7 @@ class ReplayBuffer:
         for each in frames:
             self._stage(episode, each, values, is_step=False)
 
+    @uninterrupted
     def add(
         self,
         frame: ArrayLike,
@@ -125,6 +128,7 @@ class ReplayBuffer:
         elif self.settings.sample_unfinished:
             self._commit(episode)
 
+    @uninterrupted
     def end_episode(self, env: int = 0) -> None:
         """End the open episode, if there is one, at its latest step."""
         episode = self._episode(env)
@@ -133,6 +137,7 @@ class ReplayBuffer:
         episode.clear()
         episode.is_open = False
 
+    @uninterrupted
     def sample(self) -> Batch:
         """The next batch. Its pixels are a view of a batch slot, valid until the next call."""
         return self._parts.loader.next()
@@ -252,6 +257,7 @@ class ReplayBuffer:
         if ring.frame_bytes_used / ring.arena_bytes > (ring.head - ring.tail) / ring.rows:
             cure = f"memory_bytes={self.stats().needed_bytes:_} would hold them all"
         else:
-            cure = f"its episodes are shorter than min_episode_steps={s.min_episode_steps}"
+            steps_per_reset_frame = max(1, len(self) // max(1, ring.head - ring.tail - len(self)))
+            cure = f"its reset frames need more room, as with min_episode_steps={steps_per_reset_frame}"
         held = f"{len(self):,} of {s.capacity:,} transitions"
         return f"the replay is full at {held}, so the oldest leave early: {cure}"

@@ -50,9 +50,11 @@ def saved_episodes(
 ) -> Iterator[dict[str, np.ndarray]]:
     """What the buffer held, oldest first and without a buffer: `frame` and each column, a row per frame.
 
-    Each item is a whole episode, or one step if the buffer sampled unfinished episodes.
+    Each item is a whole episode, so the buffer must not have sampled unfinished ones.
     """
     for run, reference in saved_runs(directory, checkpoint):
+        if not run.lead:
+            raise SavedReplayError(f"the replay in {directory} holds single steps: restore it into a buffer")
         shape = checkpoint["rows"]["frame_shape"]
         frames = decode_run(run.packed, run.sizes, reference, int(np.prod(shape)))
         yield {"frame": frames.reshape(-1, *shape), **run.columns}

@@ -52,6 +52,11 @@ class Journal:
 
     def append(self, row: int, run: Run, reference: np.ndarray) -> None:
         segment = self.segments[-1] if self.segments else None
+        if not segment and not row and any(self.directory.glob("*.segment")):
+            raise FileExistsError(
+                f"{self.directory} holds another buffer's segments: restore a checkpoint of theirs, "
+                "or call prune([]) to delete them"
+            )
         if (
             not segment
             or row - segment.first_row >= self._segment_rows

@@ -9,6 +9,8 @@ from replay.region import Region
 from replay.ring import Ring
 from replay.sampling import Batch, Draw, NothingToSampleError, Sampler
 
+_MOST_DRAWS_AT_ONCE = 16
+
 
 class Loader:
     def __init__(self, layout: Layout, ring: Ring, slots: Region, pool: Pool) -> None:
@@ -17,6 +19,8 @@ class Loader:
         self._slots, self._slot_count = slots.arrays, layout.slots
         self._pixel_shape = (2, s.batch_size, s.frame_stack, *s.frame_shape)
         self._under_way: deque[Draw] = deque()
+        self._drawn: deque[Draw] = deque()  # those that come after them
+        self._started = 0  # since the contents last changed
         self._slot = 0  # where the next batch goes
         self.served = 0
 
@@ -39,10 +43,17 @@ class Loader:
         """Call before the contents change: they must not be read meanwhile, and the draw is out of date."""
         self._pool.wait()
         self._under_way.clear()
+        self._drawn.clear()
+        self._started = 0
 
     def _start(self) -> None:
         ahead = len(self._under_way)
-        draw, slot = self._sampler.draw(self.served + ahead), (self._slot + ahead) % self._slot_count
+        if not self._drawn:
+            # A draw costs mostly cache misses, which several share. The count grows while the contents stand.
+            count = min(max(self._started // 2, 1), _MOST_DRAWS_AT_ONCE)
+            self._drawn.extend(self._sampler.draw(self.served + ahead + i) for i in range(count))
+        draw, slot = self._drawn.popleft(), (self._slot + ahead) % self._slot_count
+        self._started += 1
         sources = self._ring.locate(draw.frame_rows.reshape(-1))
         for name, values in zip(("offset", "size", "reference"), sources, strict=True):
             self._slots[name][slot] = values

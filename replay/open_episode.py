@@ -1,5 +1,6 @@
 """Where an episode waits, and is compressed, until it joins the ring."""
 
+import threading
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,6 +26,11 @@ class Encoder:
         self.thread = ThreadPoolExecutor(1, "replay-encoder", initializer=work_in_background)
         # Two, because environments change to a new reference one after another.
         self.compressor = lru_cache(2)(lambda g: codec.compressor(references[g].tobytes(), level))
+        self._busy = threading.Lock()
+
+    def compress(self, frame: np.ndarray, generation: int) -> bytes:
+        with self._busy:  # the writer packs an episode's last frames itself, and zstd is not thread-safe
+            return self.compressor(generation).compress(frame.data)
 
 
 class OpenEpisode:
@@ -73,7 +79,7 @@ class OpenEpisode:
 
     def _pack_frame(self, encoder: Encoder, row: int) -> None:
         frame = self._frames[row]
-        compressed = encoder.compressor(self.generation).compress(frame.data)
+        compressed = encoder.compress(frame, self.generation)
         stored = np.frombuffer(compressed, np.uint8) if len(compressed) < frame.size else frame
         self._frames.reshape(-1)[self._packed_bytes : self._packed_bytes + stored.size] = stored
         self._sizes[row] = stored.size

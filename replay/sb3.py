@@ -14,6 +14,7 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 from replay.buffer import ReplayBuffer
+from replay.interrupts import uninterrupted
 from replay.layout import Layout
 from replay.settings import Settings
 from replay.stacks import StackLayout, without_padding
@@ -103,6 +104,7 @@ class FrameReplayBuffer(buffers.ReplayBuffer):
             self._replay = ReplayBuffer(**self._keywords)
         return self._replay
 
+    @uninterrupted
     def add(
         self,
         obs: np.ndarray,

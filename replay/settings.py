@@ -72,7 +72,9 @@ class Settings:
             name: _whole(name, getattr(self, name), smallest) for name, smallest in _SMALLEST.items()
         }
         for name in ("frame_shape", "action_shape"):
-            checked[name] = tuple(_whole(name, size, 1) for size in getattr(self, name))
+            if not np.iterable(shape := getattr(self, name)):
+                raise ValueError(f"{name} must be a tuple, such as (6,), or () for one number, not {shape!r}")
+            checked[name] = tuple(_whole(name, size, 1) for size in shape)
         if self.memory_bytes is not None:
             checked["memory_bytes"] = _whole("memory_bytes", self.memory_bytes, 1)
         for name, value in checked.items():

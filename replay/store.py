@@ -68,6 +68,8 @@ class Store:
             for run, reference in saved_runs(directory, checkpoint):
                 if len(run.sizes) > self._layout.open_rows or reference.size > self._layout.reference_bytes:
                     break
+                if not run.lead and not self._settings.sample_unfinished:
+                    raise ReplayMismatchError(f"the replay in {directory} needs sample_unfinished=True")
                 if run.generation not in self.references:
                     self.references[run.generation] = reference
                 self._hold(run)

@@ -81,6 +81,7 @@ def test_an_episode_that_is_too_long_can_still_be_kept(limit):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
+        ({"action_shape": 6}, "action_shape must be a tuple"),
         ({"capacity": 0}, "capacity"),
         ({"capacity": 10.5}, "capacity"),
         ({"batch_size": np.nan}, "batch_size"),

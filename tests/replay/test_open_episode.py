@@ -1,8 +1,10 @@
 import tracemalloc
 
 import numpy as np
+import pytest
 
-from replay import ReplayBuffer
+from replay import ReplayBuffer, ReplayShrunkWarning
+from tests.replay.model import Writer, small_buffer
 
 
 def test_a_writer_that_outruns_the_encoder_does_not_pile_up_jobs():
@@ -18,3 +20,31 @@ def test_a_writer_that_outruns_the_encoder_does_not_pile_up_jobs():
         finally:
             tracemalloc.stop()
     assert peak < 400_000  # a job is about 2 kB
+
+
+def test_an_episode_may_end_while_the_encoder_works_on_another():
+    options = {"frame_shape": (84, 84, 3), "max_episode_steps": 30, "memory_bytes": 10**8}
+    with small_buffer(capacity=2000, num_envs=4, codec="compressed", **options) as buffer:
+        writer = Writer(buffer)
+        frames = [writer.frame(noise=0.5) for _ in range(31)]
+        writer.frame = lambda _: frames[writer.steps % 31]  # so that the writer outruns the encoder
+        for t in range(1, 150):
+            for env in range(4):
+                writer.step(env=env, last=t % (20 + 3 * env) == 0)
+        starts = writer.starts(writer.finished)
+        assert all(writer.check(buffer.sample(), starts) for _ in range(30))
+
+
+def test_the_room_that_the_warning_asks_for_holds_every_reset_frame():
+    def fill(min_episode_steps):
+        frame = np.zeros(4, np.uint8)
+        with ReplayBuffer(600, (4,), (), min_episode_steps=min_episode_steps) as buffer:
+            for _ in range(100):
+                buffer.start_episode(frame, earlier=[frame])
+                for t in range(12):
+                    buffer.add(frame, 0.0, 0.0, 1.0, last=t == 11)
+            return len(buffer)
+
+    with pytest.warns(ReplayShrunkWarning, match="min_episode_steps=6"):
+        assert fill(10) < 600
+    assert fill(6) == 600

@@ -88,6 +88,10 @@ def test_single_steps_of_several_environments_come_back(tmp_path):
         writer = Writer(buffer)
         for step in range(150):
             writer.step(env=step % 2, last=step % 13 == 0)
+        with pytest.raises(SavedReplayError, match="needs sample_unfinished=True"):
+            restored(tmp_path, checkpoint_of(buffer), num_envs=2)
+        with pytest.raises(SavedReplayError, match="holds single steps"):
+            list(saved_episodes(tmp_path, checkpoint_of(buffer)))
         with restored(tmp_path, checkpoint_of(buffer), **options) as copy:
             assert all(same(copy.sample(), buffer.sample()) for _ in range(20))
 
@@ -194,10 +198,11 @@ def test_a_failed_write_costs_no_checkpoint_and_can_be_repeated(capacity, tmp_pa
 
 def test_another_buffers_files_are_not_overwritten_until_pruned(tmp_path):
     with small_buffer(save_to=tmp_path) as buffer:
-        write(Writer(buffer), 2)
+        write(Writer(buffer), 30)
+        buffer.prune([])  # so that no name clashes at first
     before = files(tmp_path)
     with small_buffer(save_to=tmp_path) as buffer:
-        with pytest.raises(FileExistsError):
+        with pytest.raises(FileExistsError, match=r"another buffer's segments.*prune"):
             Writer(buffer).episode(5)
         assert files(tmp_path) == before
         buffer.prune([])
