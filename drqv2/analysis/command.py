@@ -25,7 +25,7 @@ def main(argv: list[str] | None = None) -> int:
         raise UserError(f"cannot write the report to {arguments.out}: {error.strerror}") from None
     for (task, group), verdict in study.verdicts.items():
         where = f" at {verdict.comparison.frame:,} frames" if verdict.comparison else ""
-        print(f"{task}, {group.name}{where}: {verdict.outcome}")
+        print(f"{task}, {group.name}{where}: {verdict.outcome}{', early' * verdict.is_early}")
     if marked := {run for (_, run), marks in study.marks.items() if marks}:
         print(f"{len(marked)} of {len(study.runs)} runs are marked; runs.csv says why")
     print(f"Wrote {page}")

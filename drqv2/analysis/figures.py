@@ -188,14 +188,19 @@ def _aggregate_figure(study: Study) -> Figure:
             _, value, low, high = points[-1]
             final.plot([low, high], [row, row], color=colour, linewidth=9, alpha=0.35, solid_capstyle="butt")
             final.plot(value, row, "o", color=colour)
-    during.set(title="Interquartile mean during training", xlabel="% of the frames compared", ylabel="score")
+    during.set(title="Interquartile mean during training", xlabel="% of its own frames", ylabel="score")
     during.set_xlim(0, 100)
     final.set(title="Interquartile mean at the end", xlabel="score", ylim=(len(study.groups) - 0.5, -0.5))
-    names = [f"{_wrapped(group.name, 28)}\ntasks: {len(study.scores(group))}" for group in study.groups]
+    names = [f"{_wrapped(group.name, 28)}\n{_extent(study.horizons(group))}" for group in study.groups]
     final.set_yticks(range(len(names)), names)
     if not during.lines:
         _say(during, "no evaluation after frame 0 yet")
     return figure
+
+
+def _extent(horizons: dict[str, float]) -> str:
+    frames = sum(horizons.values()) / max(len(horizons), 1)
+    return f"{len(horizons)} task(s), {frames:,.0f} frames"
 
 
 def _say(axes: Axes, text: str) -> None:

@@ -13,7 +13,7 @@ from drqv2.analysis.study import Study
 from drqv2.analysis.tables import Row
 from drqv2.analysis.verdict import Outcome
 
-_HEADINGS = {"iqm": "IQM", "peak_pss_mb": "peak PSS, MB"}
+_HEADINGS = {"iqm": "IQM", "cut_short": "cut short by a seed", "peak_pss_mb": "peak PSS, MB"}
 _MERGED = ("deviation", "seeds")  # shown in the cell of their mean
 
 
@@ -33,7 +33,7 @@ def render_page(
             "Across tasks",
             "The interquartile mean (IQM) of returns scaled to 1,000, with a 95% bootstrap interval "
             "stratified by task; it needs two seeds on every task. Each task counts at the last frame that "
-            "all its seeds reached.",
+            "all the group's seeds reached, so compare groups of different lengths with --baseline.",
             _image(aggregate, "Interquartile mean across tasks") + _table(tables["aggregate"]),
         ),
     ]
@@ -57,7 +57,7 @@ def render_page(
 
 def _header(study: Study) -> str:
     marked = {run for (_, run), marks in study.marks.items() if marks}
-    outcomes = Counter(verdict.outcome for verdict in study.verdicts.values())
+    outcomes = Counter((verdict.outcome, verdict.is_early) for verdict in study.verdicts.values())
     counts = [
         (len(study.runs), "run"),
         (len(study.tasks), "task"),
@@ -66,9 +66,11 @@ def _header(study: Study) -> str:
     ]
     totals = " · ".join(f"{count} {noun}{'' if count == 1 else 's'}" for count, noun in counts)
     tiles = "".join(
-        f'<div class="tile {outcome.name.lower()}"><b>{outcomes[outcome]}</b>{escape(outcome)}</div>'
+        f'<div class="tile {outcome.name.lower()}"><b>{count}</b>'
+        f"{escape(outcome)}{', early' * is_early}</div>"
         for outcome in Outcome
-        if outcomes[outcome]
+        for is_early in (False, True)
+        if (count := outcomes[outcome, is_early])
     )
     links = "".join(f'<a href="#task-{index}">{escape(task)}</a>' for index, task in enumerate(study.tasks))
     return (

@@ -12,6 +12,7 @@ from drqv2.analysis.curves import Curve
 from drqv2.config import learning_settings, read_run_config
 from drqv2.errors import UserError
 from drqv2.monitoring.csv_reading import ends_mid_line, read_table
+from drqv2.monitoring.status import is_silent
 
 PHASES = ("env", "act", "replay", "update", "eval", "save")
 MEMORY_COLUMNS = ("pss_mb", "replay_used_mb", "gpu_mb")
@@ -105,4 +106,6 @@ def _read_status(path: Path) -> dict[str, Any]:
         return {}
     except (OSError, ValueError):
         status = None
-    return status if isinstance(status, dict) else {"state": "status.json is unreadable"}
+    if not isinstance(status, dict):
+        return {"state": "status.json is unreadable"}
+    return status | {"state": "failed"} if is_silent(status) else status

@@ -1,5 +1,6 @@
 """Everything that a report is about, and the comparisons across its groups and tasks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -45,41 +46,47 @@ class Study:
             for group in self.groups_on(task)
         }
 
-    @cached_property
-    def horizons(self) -> dict[str, float]:
-        """Per task, the last frame that all groups' seeds have reached: where groups are compared."""
-        ends = {
-            task: common_end([seed for group in self.groups for seed in group.returns(task)])
-            for task in self.tasks
-        }
-        return {task: end for task, end in ends.items() if end}
+    def horizons(self, *groups: Group) -> dict[str, float]:
+        """Per task on which they all have results, the last frame that all their seeds have reached."""
+        ends = {task: [common_end(group.returns(task)) or 0 for group in groups] for task in self.tasks}
+        return {task: min(each) for task, each in ends.items() if all(each)}
 
-    def scores(self, group: Group, progress: float = 1) -> dict[str, list[float]]:
-        """Per task, each seed's return out of 1,000, at this fraction of the task's horizon."""
+    def cut_short(self, group: Group) -> dict[str, float]:
+        """The horizons that leave out over a tenth of what the group's furthest seed has done."""
+        return {
+            task: horizon
+            for task, horizon in self.horizons(group).items()
+            if horizon < 0.9 * max(run.returns.end for run in group.on(task))
+        }
+
+    def scores(self, group: Group, frames: Mapping[str, float]) -> dict[str, list[float]]:
+        """Per task, each seed's return out of 1,000 at that task's frame."""
         scores = {}
-        for task, horizon in self.horizons.items():
-            if values := values_at(group.returns(task), progress * horizon):
-                scale = 1000 / greatest_return([run for run in self.runs if run.task == task])
+        for task, frame in frames.items():
+            if values := values_at(group.returns(task), frame):
+                scale = 1000 / greatest_return(group.on(task))
                 scores[task] = [scale * value for value in values]
         return scores
 
     def iqm(self, group: Group, progress: float = 1) -> Estimate | None:
-        """None unless the group has a score, at this point, on every task on which it ends with one."""
-        scores = self.scores(group, progress)
-        tasks = self.scores(group).keys()
-        return iqm_interval([scores[task] for task in tasks]) if tasks and tasks <= scores.keys() else None
+        """At this fraction of the group's own horizons. None unless every task has a score there."""
+        frames = {task: progress * horizon for task, horizon in self.horizons(group).items()}
+        scores = self.scores(group, frames)
+        return iqm_interval(list(scores.values())) if scores and len(scores) == len(frames) else None
 
     def iqm_against_baseline(self, group: Group) -> Estimate | None:
-        """Over the tasks that both have."""
+        """Over the tasks that both have, at the frames that both have reached."""
         if self.baseline is None or group is self.baseline:
             return None
-        ours, theirs = self.scores(group), self.scores(self.baseline)
+        frames = self.horizons(group, self.baseline)
+        ours, theirs = self.scores(group, frames), self.scores(self.baseline, frames)
         shared = [task for task in ours if task in theirs]
         return iqm_difference([ours[t] for t in shared], [theirs[t] for t in shared]) if shared else None
 
     def against_baseline(self, group: Group, task: str) -> Comparison | None:
-        if self.baseline is None or group is self.baseline or task not in self.horizons:
+        if self.baseline is None or group is self.baseline:
             return None
-        frame = self.horizons[task]
+        if (frame := self.horizons(group, self.baseline).get(task)) is None:
+            return None
         ours, theirs = values_at(group.returns(task), frame), values_at(self.baseline.returns(task), frame)
         return Comparison(int(frame), summarise(ours), summarise(theirs)) if ours and theirs else None

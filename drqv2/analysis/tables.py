@@ -86,10 +86,12 @@ def _aggregate(study: Study) -> list[Row]:
         {
             "group": group.name,
             "changes_from_paper": describe(group.changes),
-            "tasks": len(study.scores(group)),
+            "tasks": len(horizons := study.horizons(group)),
+            "frames_per_task": round(sum(horizons.values()) / len(horizons)) if horizons else None,
             "runs": len(group.runs),
             "iqm": study.iqm(group) or _NO_ESTIMATE,
             "difference": study.iqm_against_baseline(group) or _NO_ESTIMATE,
+            "cut_short": [f"{task} at {frame:,.0f}" for task, frame in study.cut_short(group).items()],
         }
         for group in study.groups
     ]

@@ -36,6 +36,7 @@ class Verdict:
     outcome: Outcome
     comparison: Comparison | None = None
     note: str = ""
+    is_early: bool = False  # judged before the published curve's end
 
 
 def judge(returns: Seeds, published: Published | None, changed_settings: str = "") -> Verdict:
@@ -48,12 +49,12 @@ def judge(returns: Seeds, published: Published | None, changed_settings: str = "
         return Verdict(
             Outcome.TOO_SHORT, note=f"the first published figure is at {min(published.summaries):,}"
         )
-    notes = []
-    if comparison.frame < (last := max(published.summaries)):
-        notes.append(f"early: the published curve runs to {last:,}")
+    notes, last = [], max(published.summaries)
+    if is_early := comparison.frame < last:
+        notes.append(f"early: the slowest seed sets the frame, and the published curve runs to {last:,}")
     if missing := len(returns) - comparison.ours.seeds:
         notes.append(f"{missing} of {len(returns)} seeds have not got this far")
-    return Verdict(_outcome(comparison), comparison, "; ".join(notes))
+    return Verdict(_outcome(comparison), comparison, "; ".join(notes), is_early)
 
 
 def _last_shared(returns: Seeds, published: Published) -> Comparison | None:

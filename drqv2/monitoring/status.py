@@ -9,9 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+import psutil
+
 from drqv2.files import replacing
 
 HEARTBEAT_SECONDS = 5
+# Network file systems show a change up to a minute late, and clocks differ.
+SILENT_SECONDS = 120
 
 
 def read_status(folder: Path) -> dict[str, Any]:
@@ -25,6 +29,26 @@ def read_status(folder: Path) -> dict[str, Any]:
 def write_status(folder: Path, status: dict[str, Any]) -> None:
     with replacing(folder / "status.json", durable=False) as file:
         file.write(json.dumps(status | {"updated_at": time.time()}, indent=1).encode())
+
+
+def seconds_since_written(status: dict[str, Any]) -> float:
+    updated = status.get("updated_at")
+    return time.time() - updated if isinstance(updated, int | float) else 0
+
+
+def has_exited(status: dict[str, Any]) -> bool:
+    """Whether its writer was on this machine, and is gone."""
+    pid = status.get("pid")
+    is_local = status.get("host") == socket.gethostname() and isinstance(pid, int) and 0 < pid < 2**31
+    # A process in a container cannot be seen from outside it, so a fresh heartbeat outweighs the pid.
+    is_stale = seconds_since_written(status) > 2 * HEARTBEAT_SECONDS
+    return is_local and is_stale and not psutil.pid_exists(status["pid"])
+
+
+def is_silent(status: dict[str, Any]) -> bool:
+    """Whether it says "running" only because its writer was killed."""
+    has_stopped = has_exited(status) or seconds_since_written(status) > SILENT_SECONDS
+    return status.get("state") == "running" and has_stopped
 
 
 class Heartbeat:

@@ -2,22 +2,17 @@
 
 import os
 import socket
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from drqv2.monitoring.console import duration
-from drqv2.monitoring.status import HEARTBEAT_SECONDS, read_status, write_status
+from drqv2.monitoring.status import has_exited, is_silent, read_status, seconds_since_written, write_status
 from drqv2.sweeps.slurm_queue import in_queue, read_ticket
 
 STATES = ("pending", "running", "interrupted", "failed", "done")
 JOB_LOG = "job.log"
 TABLES = ("train.csv", "eval.csv")
-# Network file systems show a change up to a minute late, and clocks differ.
-SILENT_SECONDS = 120
 
 
 def find_runs(root: Path) -> list[Path]:
@@ -55,27 +50,21 @@ def observe(folders: Sequence[Path]) -> dict[Path, dict[str, Any]]:
 
 
 def _correction(folder: Path, status: dict[str, Any], queued: bool | None) -> dict[str, str]:
-    state, updated = status.get("state"), status.get("updated_at")
+    state = status.get("state")
     if state not in STATES:
         return {"state": "unknown", "reason": "status.json cannot be read"}
-    age = time.time() - updated if isinstance(updated, int | float) else 0
-    # A process in a container cannot be seen from outside it, so a fresh heartbeat outweighs the pid.
-    gone = age > 2 * HEARTBEAT_SECONDS and _has_exited(status)
-    silent = state == "running" and (gone or age > SILENT_SECONDS)
+    silent = is_silent(status)
     if queued and (silent or state == "interrupted"):
         return {"state": "pending", "reason": "requeued"}
     if silent:
         cause = "killed (SIGKILL, out of memory or a lost machine)"
-        return {"state": "failed", "reason": f"{cause}: no heartbeat for {duration(age)}"}
+        return {
+            "state": "failed",
+            "reason": f"{cause}: no heartbeat for {duration(seconds_since_written(status))}",
+        }
     if state == "pending" and queued is False:
         log = read_ticket(folder).get("log")
         return {"state": "interrupted", "reason": f"left Slurm's queue without running; see {log}"}
-    if state == "pending" and gone and not queued:
+    if state == "pending" and has_exited(status) and not queued:
         return {"state": "interrupted", "reason": "its sweep ended before it started"}
     return {}
-
-
-def _has_exited(status: dict[str, Any]) -> bool:
-    pid = status.get("pid")
-    is_local = status.get("host") == socket.gethostname() and isinstance(pid, int) and 0 < pid < 2**31
-    return is_local and not psutil.pid_exists(status["pid"])

@@ -1,6 +1,7 @@
 import pytest
 
 from drqv2.analysis.command import load_study
+from drqv2.analysis.tables import build_tables
 from drqv2.analysis.verdict import Outcome
 from tests.analysis.folders import rising, write_run
 
@@ -56,7 +57,7 @@ def test_a_seed_run_twice_and_a_folder_named_twice_count_once(tmp_path):
     write_run(tmp_path / "b", returns=rising(600))
     study = load_study([tmp_path, first])
     assert list(study.marks.values()) == [["repeated seed"]] * 2
-    assert study.scores(study.groups[0]) == {"walker_walk": [700]}
+    assert study.scores(study.groups[0], {"walker_walk": 1e6}) == {"walker_walk": [700]}
 
 
 def test_groups_are_compared_at_the_same_frame_and_on_shared_tasks(tmp_path):
@@ -66,9 +67,23 @@ def test_groups_are_compared_at_the_same_frame_and_on_shared_tasks(tmp_path):
         write_run(tmp_path / f"c{seed}", "reach_duplo", seed, rising(200), episode_length=250)
     study = load_study([tmp_path], baseline="exp")
     full, short = study.groups
-    assert study.scores(full) == {"reach_duplo": [800, 800], "walker_walk": [420, 420]}
+    assert study.scores(full, study.horizons(full)) == {"reach_duplo": [800, 800], "walker_walk": [820, 820]}
+    assert study.horizons(full, short) == {"walker_walk": 200_000}
     assert study.iqm_against_baseline(short) == pytest.approx((-100, -100, -100))
     assert study.against_baseline(short, "walker_walk").frame == 200_000
+
+
+def test_a_killed_seed_is_marked_and_what_it_cuts_short_is_named(tmp_path):
+    for seed in (1, 2, 3):
+        write_run(tmp_path / str(seed), seed=seed)
+    assert build_tables(load_study([tmp_path]), [])["aggregate"][0]["cut_short"] == []
+    silent = {"state": "running", "updated_at": 0}
+    write_run(tmp_path / "4", seed=4, returns=rising(900, [0, 120_000]), status=silent)
+    study = load_study([tmp_path])
+    assert list(study.marks.values()) == [[], [], [], ["failed"]]
+    assert [verdict.is_early for verdict in study.verdicts.values()] == [True]
+    (row,) = build_tables(study, [])["aggregate"]
+    assert (row["frames_per_task"], row["cut_short"]) == (120_000, ["walker_walk at 120,000"])
 
 
 def test_time_is_split_into_phases(tmp_path):
