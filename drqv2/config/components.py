@@ -50,6 +50,12 @@ def make_environment(config: Config, *, for_training: bool) -> Environment:
     )
 
 
+def check_camera(config: Config) -> None:
+    """Only the simulator knows its cameras, so this needs a renderer."""
+    if config.camera is not None:
+        make_environment(config, for_training=False).close()
+
+
 def check_wrappers(config: Config) -> None:
     _extend_import_path(config)
     for node in config.train_wrappers + config.eval_wrappers:

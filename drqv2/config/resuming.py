@@ -14,11 +14,12 @@ def resumed_values(
     stored_overrides: Sequence[str],
     given: Mapping[str, Any],
     overrides: Sequence[str],
+    imposed: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """`given` is what `overrides` compose to today. Only the keys that they ask for are taken from it."""
+    """`given` is what `overrides` compose to today. Only their keys, and `imposed`, are taken from it."""
     values = with_defaults(stored)
     old, new = flatten(values), flatten(given) | {"task_name": canonical_task_name(given["task_name"])}
-    for key in _asked_for(new, stored_overrides, overrides):
+    for key in [*_asked_for(new, stored_overrides, overrides), *imposed]:
         if new.get(key) == old.get(key):
             continue
         if not is_operational(key):

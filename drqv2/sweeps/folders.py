@@ -13,6 +13,7 @@ from drqv2.errors import UserError
 from drqv2.monitoring.status import read_status
 from drqv2.storage.folder import RunFolder
 from drqv2.sweeps.grid import Point
+from drqv2.sweeps.slurm_queue import in_queue
 from drqv2.sweeps.state import find_runs, has_results
 
 
@@ -24,24 +25,35 @@ def assign_folders(points: Sequence[Point], root: Path) -> dict[Path, Point]:
             stored[folder] = read_run_config(folder)
             by_identity[_identity(stored[folder])].append(folder)
     identities = [_identity(point.config.values) for point in points]
-    counts = Counter(identities)
+    counts, queued = Counter(identities), in_queue(stored)
 
     assigned: dict[Path, Point] = {}
     for point, identity in zip(points, identities, strict=True):
         folder, same = root / point.name, by_identity[identity]
         if same and folder not in same and counts[identity] == 1:
             folder = min(same, key=lambda other: len(_differences(stored[other], point.config.values)))
-        if folder in stored and folder not in same and has_results(folder):
+        elif not same and folder in stored and _identity(stored[folder]) in counts:
+            folder = free_name(folder)  # numbered folders shift when a sweep grows
+        if folder in stored and folder not in same and (has_results(folder) or queued.get(folder)):
             then, now = _settings(stored[folder]), _settings(point.config.values)
             key = _differences(then, now)[0]
             raise UserError(
-                f"{folder} was run with {key}={then.get(key)!r}, not {now.get(key)!r}; "
+                f"{folder} {'is queued' if queued.get(folder) else 'was run'} "
+                f"with {key}={then.get(key)!r}, not {now.get(key)!r}; "
                 "give this sweep another hydra.sweep.dir"
             )
         if (rival := assigned.setdefault(folder, point)).config != point.config:
             key = _differences(rival.config.values, point.config.values)[0]
             raise UserError(f"two jobs that differ in {key} would share the folder {folder}")
     return assigned
+
+
+def free_name(path: Path) -> Path:
+    candidate, number = path, 1
+    while candidate.exists():
+        number += 1
+        candidate = path.with_name(f"{path.name}-{number}")
+    return candidate
 
 
 def is_done(folder: Path, config: Config) -> bool:
@@ -56,7 +68,7 @@ def is_done(folder: Path, config: Config) -> bool:
 
 
 def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    return learning_settings(values) | {key: values[key] for key in ("task_name", "seed")}
+    return learning_settings(values) | {key: values[key] for key in ("task_name", "seed", "experiment")}
 
 
 def _identity(values: Mapping[str, Any]) -> str:

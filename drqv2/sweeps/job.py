@@ -9,10 +9,14 @@ from typing import Any
 
 import yaml
 
+from drqv2.config.experiment import flatten, is_operational
 from drqv2.errors import Stopped, UserError
 from drqv2.monitoring.console import logging_to_console
 from drqv2.storage.folder import RunFolder
 from drqv2.sweeps.state import TABLES, mark
+
+# Kept on resume unless they are typed: one changes the last bits, the other says where the files are.
+_SETTLED = ("threads", "snapshot.replay_dir")
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,9 @@ def run(job: Job) -> int:
         from drqv2.training.run import train
 
         _set_aside_unsaved_attempt(job.folder)
-        train(job.values, job.folder, job.overrides, require_gpu=job.require_gpu)
+        # Its length and resources were planned from these values, so they win over the snapshot's.
+        imposed = [key for key in flatten(job.values) if is_operational(key) and key not in _SETTLED]
+        train(job.values, job.folder, job.overrides, require_gpu=job.require_gpu, imposed=imposed)
     except Stopped as stop:
         print(stop, file=sys.stderr)
         return 128 + stop.signal

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from drqv2.errors import UserError
 from drqv2.storage.folder import RunFolder
-from drqv2.sweeps.folders import assign_folders, is_done
+from drqv2.sweeps.folders import assign_folders, free_name, is_done
 from drqv2.sweeps.grid import Point, expand
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.slurm_queue import TICKET, in_queue, read_ticket
@@ -44,7 +44,7 @@ def launch_sweep(overrides: Sequence[str], config_dir: str | None = None, config
         if existing and not grid.dry_run:
             lock.enter_context(RunFolder(root).locked())
         if grid.is_new_folder:  # a sweep of the same second may have the name
-            root = _free_name(root)
+            root = free_name(root)
         to_run, busy = _unfinished(assign_folders(grid.points, root))
         if to_run:
             schedule = launcher.schedule(to_run)
@@ -76,14 +76,6 @@ def _launcher(node: Mapping[str, Any]) -> "Launcher":
 
         return Local(settings if kind == "Local" else {"max_jobs": 1})
     raise UserError(f"sweeps cannot run on {node.get('_target_')}; use hydra/launcher=local or slurm")
-
-
-def _free_name(path: Path) -> Path:
-    candidate, number = path, 1
-    while candidate.exists():
-        number += 1
-        candidate = path.with_name(f"{path.name}-{number}")
-    return candidate
 
 
 def _unfinished(points: Mapping[Path, Point]) -> tuple[dict[Path, Point], list[Path]]:

@@ -1,14 +1,17 @@
 """The memory and disk that each job will take on the machine that will run it."""
 
 import logging
+import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
 from drqv2.config import Config
-from drqv2.config.components import check_wrappers
+from drqv2.config.components import check_camera, check_wrappers
+from drqv2.envs import choose_renderer
 from drqv2.errors import UserError
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.job import Job
@@ -55,9 +58,31 @@ def describe_disk(jobs: Sequence[Job], at_once: int, root: Path) -> str:
 def _plan(config: Config, hardware: Hardware, folder: Path) -> Plan:
     try:
         check_wrappers(config)
-        return make_plan(config, hardware, example_extras(config))
+        with _keeping_variables():
+            if config.camera is not None and _renders_here():
+                check_camera(config)
+            return make_plan(config, hardware, example_extras(config))
     except UserError as error:
         raise UserError(f"{error} (in the job {folder.name})") from error
+
+
+@contextmanager
+def _keeping_variables() -> Iterator[None]:
+    """Jobs inherit this process's variables, and must not inherit the renderer that it chose for itself."""
+    before = os.environ.copy()
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _renders_here() -> bool:
+    try:
+        return bool(choose_renderer())
+    except UserError:  # a login node need not
+        return False
 
 
 def _disk(jobs: Sequence[Job], at_once: int, elsewhere: bool) -> tuple[int, int]:

@@ -114,8 +114,8 @@ class Slurm:
 
     @property
     def _has_other_gpu_request(self) -> bool:
-        s = self._settings
-        return "gpu" in (s.gres or "") or any(key.startswith("gpus") for key in s.additional_parameters)
+        gres, others = self._settings.gres, self._settings.additional_parameters
+        return "gpu" in f"{gres} {others.get('gres')}" or any(key.startswith("gpus") for key in others)
 
     def _options(self, largest_plan: int) -> dict[str, Any]:
         """As submitit names them."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from drqv2.agent.runtime import configure_torch
 from drqv2.config import Config
-from drqv2.config.components import check_wrappers, make_environment
+from drqv2.config.components import check_camera, check_wrappers
 from drqv2.files import check_writable
 from drqv2.training.hardware import Hardware
 from drqv2.training.plan import Plan, check_disk, check_fits, example_extras, make_plan
@@ -20,8 +20,7 @@ def preflight(config: Config, hardware: Hardware, folder: Path, *, dry_run: bool
     check_wrappers(config)
     if not dry_run:
         hardware.check_renderer(require_gpu)
-        if config.camera is not None:  # only the simulator knows its cameras
-            make_environment(config, for_training=False).close()
+        check_camera(config)
         if config.saves_replay and config.snapshot.replay_dir:
             check_writable(Path(config.snapshot.replay_dir))
 

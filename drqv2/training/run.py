@@ -34,10 +34,12 @@ def train(
     *,
     new_folder: bool = False,
     require_gpu: bool = False,
+    imposed: Sequence[str] = (),
 ) -> Path:
     """Train in `path`, or go on with the run that is there, and return the folder.
 
     `values` is what `overrides` composed to. With `new_folder`, a taken name gets a number instead.
+    A resumed run takes the `imposed` keys from `values` even if no override names them.
     Raises `Stopped` after a signal and `UserError` for a failure that is not a bug, having saved what it can.
     """
     if values.get("resume") is not None:
@@ -51,7 +53,7 @@ def train(
 
         with signals.interruptible():
             resumption = Resumption(folder) if existing and folder.snapshots else None
-            config, overrides = _settle_config(values, overrides, folder, resumption)
+            config, overrides = _settle_config(values, overrides, imposed, folder, resumption)
             if existing and _is_finished(config, folder, resumption):
                 if resumption and not dry_run:
                     _close_finished(config, folder, resumption)
@@ -102,7 +104,11 @@ def _folder_to_resume(path: Path) -> Path:
 
 
 def _settle_config(
-    values: Mapping[str, Any], overrides: Sequence[str], folder: RunFolder, resumption: Resumption | None
+    values: Mapping[str, Any],
+    overrides: Sequence[str],
+    imposed: Sequence[str],
+    folder: RunFolder,
+    resumption: Resumption | None,
 ) -> tuple[Config, list[str]]:
     """The config in force, and every override that the run has been given."""
     if not resumption and values.get("resume") is None:
@@ -110,7 +116,7 @@ def _settle_config(
     # A run that was killed before its first snapshot starts again from its config.
     stored = resumption.snapshot["config"] if resumption else read_run_config(folder.path)
     earlier = resumption.snapshot["overrides"] if resumption else []
-    config = Config.from_values(resumed_values(stored, earlier, values, overrides))
+    config = Config.from_values(resumed_values(stored, earlier, values, overrides, imposed))
     return config, list(dict.fromkeys([*earlier, *overrides]))
 
 

@@ -79,8 +79,20 @@ def test_runs_keep_their_folders_when_the_sweep_grows_or_shrinks(tmp_path):
     assert list(assign_folders(points("seed=2", "lr=0.0003"), tmp_path)) == grown[3:]
 
 
+def test_runs_keep_their_folders_when_experiments_or_numbers_are_added(tmp_path):
+    (first,) = leave_runs(tmp_path / "named", "experiment=a")
+    assert leave_runs(tmp_path / "named", "experiment=a,b")[0] == first
+
+    numbered = (tmp_path / "numbered", "task=cheetah_run,walker_run", "hydra.sweep.subdir=${hydra.job.num}")
+    before, after = leave_runs(*numbered, "seed=1"), leave_runs(*numbered, "seed=1,2")
+    assert after[::2] == before and len(set(after)) == 4
+    assert leave_runs(*numbered, "seed=1,2") == after
+
+
 def test_a_folder_is_not_given_to_another_experiment(tmp_path):
     leave_runs(tmp_path, "nstep=5")
+    with pytest.raises(UserError, match="was run with experiment='exp', not 'other'"):
+        assign_folders(points("nstep=5", "experiment=other"), tmp_path)
     with pytest.raises(UserError, match="was run with nstep=5, not 3"):
         assign_folders(points(), tmp_path)
     with pytest.raises(UserError, match="differ in seed would share"):

@@ -1,5 +1,7 @@
 import json
+import os
 import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -77,6 +79,25 @@ def test_six_jobs_run_two_at_once_and_a_second_launch_finishes_the_killed_one(
     assert six() == 0 and len(list((root / ".launches").iterdir())) == 2
 
 
+def test_a_second_launch_also_applies_what_is_no_longer_typed(tmp_path):
+    untyped = [override for override in SMALL if not override.startswith("num_train_frames")]
+    assert sweep(tmp_path, "num_train_frames=60", "replay.codec=raw", base=untyped) == 0
+    assert sweep(tmp_path, base=untyped) == 0
+    folder = run_folder(tmp_path, 1)
+    assert (read_status(folder)["frame"], read_run_config(folder)["replay"]["codec"]) == (400, "compressed")
+
+
+def test_jobs_do_not_inherit_the_renderer_that_planned_them(tmp_path):
+    program = (
+        "import os, sys; from tests.sweeps.sweeping import sweep; "
+        "sweep(sys.argv[1], 'replay.extra_fields=[physics_state]', 'dry_run=true'); "
+        "print('dm_control' in sys.modules, [name for name in os.environ if name.startswith('MUJOCO')])"
+    )
+    clean = {name: value for name, value in os.environ.items() if not name.startswith(("MUJOCO", "PYOPENGL"))}
+    output = subprocess.check_output([sys.executable, "-c", program, tmp_path], env=clean, text=True)
+    assert output.splitlines()[-1] == "True []"
+
+
 def test_a_signal_saves_the_running_job_and_starts_no_other(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("UPSETS", json.dumps({1: "dawdle"}))
 
@@ -133,6 +154,7 @@ def test_the_memory_of_jobs_at_once_is_counted_together(tmp_path, monkeypatch, c
     ("overrides", "cause"),
     [
         (["+agent.no_such_key=1", "seed=1,2"], "no_such_key.*in the job cartpole_balance_seed1"),
+        (["camera=0,nowhere"], "not one of this task's cameras"),
         (["hydra/launcher=local", "hydra.launcher.max_jobs=0"], "max_jobs must be"),
         (["hydra/launcher=submitit_local"], "use hydra/launcher=local"),
     ],

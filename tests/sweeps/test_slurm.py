@@ -94,6 +94,8 @@ def test_a_sweep_left_in_the_queue_is_not_submitted_twice(cluster, tmp_path, cap
         assert field in job
     assert sweep(tmp_path, *held) == 0
     assert rows(capsys, tmp_path) == [first, second] and first["state"] == "pending"
+    with pytest.raises(UserError, match=r"is queued with discount=0\.99, not 0\.5"):
+        sweep(tmp_path, *held, "discount=0.5")
 
     slurm("scancel", second["slurm_job"])
     slurm("scontrol", "release", first["slurm_job"])
@@ -147,6 +149,12 @@ def test_a_dry_run_asks_for_the_largest_plan_with_cudas_share(tmp_path, monkeypa
         assert "Disk, at most" in caplog.text and ("gpus_per_node=1" in caplog.text) == bool(gpus)
     assert largest[1] > largest[0] + 2
     assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.parametrize("key", ["hydra.launcher.gres", "+hydra.launcher.additional_parameters.gres"])
+def test_a_gpu_asked_for_as_a_gres_is_planned_for_and_asked_for_once(tmp_path, caplog, key):
+    sweep(tmp_path, "hydra/launcher=slurm", f"{key}=gpu:1", "device=auto", "dry_run=true")
+    assert "mem=5G" in caplog.text and "gpus_per_node" not in caplog.text
 
 
 @pytest.mark.parametrize(
