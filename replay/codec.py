@@ -8,13 +8,16 @@ import zstandard
 
 from replay.region import Region
 
+_SHORTEST_MATCH = 6  # two pixels; shorter matches crowd out better ones, and each takes time to decode
+
 
 def _dictionary(reference: bytes) -> zstandard.ZstdCompressionDict:
     return zstandard.ZstdCompressionDict(reference, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 
 def compressor(reference: bytes, level: int) -> zstandard.ZstdCompressor:
-    return zstandard.ZstdCompressor(level=level, dict_data=_dictionary(reference))
+    parameters = zstandard.ZstdCompressionParameters(compression_level=level, min_match=_SHORTEST_MATCH)
+    return zstandard.ZstdCompressor(dict_data=_dictionary(reference), compression_params=parameters)
 
 
 def _decompressor(reference: np.ndarray) -> zstandard.ZstdDecompressor:
