@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
 
+from drqv2.allocator import restart_with_steady_heap
 from drqv2.errors import Stopped, UserError
 from drqv2.monitoring.console import logging_to_console
 
@@ -98,6 +99,8 @@ def train(argv: list[str]) -> int:
 
         return launch_sweep(overrides, arguments.config_dir, arguments.config_name)
 
+    if argv == sys.argv[1:]:  # the command itself, not a call from other code
+        restart_with_steady_heap()
     values, folder, new_folder = compose_run(overrides, arguments.config_dir, arguments.config_name)
     from drqv2.training.run import train as train_run
 

@@ -1,16 +1,12 @@
 """Process-wide settings for torch and the allocator, and the memory that an update then keeps."""
 
-import ctypes
 import math
 import os
-import platform
 from collections.abc import Sequence
 
 import torch
 
-# From glibc's malloc.h
-M_TRIM_THRESHOLD = -1
-M_MMAP_MAX = -4
+from drqv2.allocator import keep_freed_memory
 
 
 def configure_torch(device: torch.device, threads: int, precision: str, deterministic: bool) -> None:
@@ -25,14 +21,6 @@ def configure_torch(device: torch.device, threads: int, precision: str, determin
         torch.use_deterministic_algorithms(deterministic)
     if device.type == "cpu":
         keep_freed_memory()
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each large activation to the kernel, only to fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def activation_bytes(obs_shape: Sequence[int], batch_size: int, hidden_dim: int = 1024) -> int:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from drqv2.allocator import steady_heap_variables
 from drqv2.monitoring.status import read_status
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.state import JOB_LOG, mark, this_process
@@ -69,7 +70,7 @@ class Supervisor:
             written.seek(0, os.SEEK_END)
             process = subprocess.Popen(
                 command,
-                env={**os.environ, **environment},
+                env={**os.environ, **steady_heap_variables(), **environment},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
