@@ -72,7 +72,7 @@ class DrQV2Agent(nn.Module):
     def act(self, obs: np.ndarray, step: int, eval_mode: bool) -> np.ndarray:
         if not eval_mode and step < self.num_expl_steps:
             return torch.empty(self.action_dim, device=self.device).uniform_(-1, 1).cpu().numpy()
-        pixels = torch.tensor(obs[None], device=self.device).contiguous(memory_format=torch.channels_last)
+        pixels = torch.tensor(obs[None], device=self.device)
         self.encoder.eval()  # for encoders with dropout or batch statistics
         action = self.actor(self.encoder(pixels))[0]
         self.encoder.train()

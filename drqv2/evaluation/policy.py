@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from drqv2.agent import Agent
 from drqv2.config import Config, read_run_config, with_defaults
@@ -96,7 +97,7 @@ def _candidates(folder: RunFolder, frame: int | str | None) -> list[Path]:
 
 def _load(path: Path, device: str) -> Policy:
     weights: dict[str, Any]
-    if is_upstream_snapshot(path):
+    if is_upstreams := is_upstream_snapshot(path):
         upstream = read_upstream_snapshot(path)
         try:
             values = read_run_config(path.parent)
@@ -117,6 +118,9 @@ def _load(path: Path, device: str) -> Policy:
     config = Config.from_values(values)
     with own_randomness(config.seed):
         agent = make_agent(config, device)
+    if is_upstreams and isinstance(agent, torch.nn.Module):
+        # Upstream's layout gives upstream's rounding, and the last bit of an action can decide an episode.
+        agent.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     try:
         if "policy" in weights:
             agent.load_policy_state_dict(weights["policy"])

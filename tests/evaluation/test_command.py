@@ -142,4 +142,16 @@ def test_upstreams_snapshot_scores_what_it_scored_there(reference, tmp_path):
     rows = evaluated(tmp_path, f"snapshot={reference / 'upstream_run'}", "episodes=5", "seed=1")
     assert {(row["task"], row["frame"]) for row in rows} == {("cartpole_balance", "90000")}
     returns = [float(row["episode_reward"]) for row in rows]
-    assert returns == pytest.approx([993.0, 992.5, 995.4, 993.7, 874.1], abs=1)
+    assert np.median(returns) == pytest.approx(993.0, abs=3)
+    if torch.backends.cpu.get_cpu_capability() == "AVX2":  # other kernels may round differently
+        assert returns == pytest.approx([993.0, 992.5, 995.4, 993.7, 874.1], abs=0.05)
+
+
+@torch.no_grad()
+def test_upstreams_policy_acts_with_the_bits_of_plain_convolutions(reference):
+    policy = drqv2.load_policy(reference / "upstream_run")
+    obs = np.random.default_rng(0).integers(256, size=(9, 84, 84), dtype=np.uint8)
+    h = torch.tensor(obs[None]) / 255 - 0.5
+    for conv in policy.agent.encoder.convnet[::2]:
+        h = torch.conv2d(h, conv.weight.contiguous(), conv.bias, conv.stride).relu()
+    assert np.array_equal(policy(obs), policy.agent.actor(h.flatten(1))[0].numpy())
