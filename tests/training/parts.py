@@ -81,3 +81,24 @@ class Minimal(torch.nn.Linear):
 
     def load_policy_state_dict(self, state):
         self.load_state_dict(state)
+
+
+class Witness(DrQV2Agent):
+    """Fails unless each sample is an observation that it acted on, with that action and what followed."""
+
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.seen = []
+
+    def act(self, obs, step, eval_mode):
+        action = super().act(obs, step, eval_mode)
+        self.seen.append((obs, action))
+        return action
+
+    def update(self, batch, step):
+        for obs, action, next_obs in zip(batch.obs, batch.action, batch.next_obs, strict=True):
+            (at,) = (i for i, (_, taken) in enumerate(self.seen) if np.array_equal(taken, action))
+            assert np.array_equal(obs, self.seen[at][0])
+            if (at + 3) % 10:  # it never acts on an episode's last observation
+                assert np.array_equal(next_obs, self.seen[at + 3][0])
+        return {"witnessed": len(batch.obs)}

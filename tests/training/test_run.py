@@ -180,3 +180,9 @@ def test_results_without_a_snapshot_are_not_overwritten(tmp_path, caplog):
     with pytest.raises(UserError, match="holds results but no snapshot"):
         run(tmp_path, "num_train_frames=200")
     assert results(tmp_path, "train") == rows
+
+
+def test_the_agent_learns_from_exactly_what_it_saw_and_did(tmp_path):
+    overrides = [f"agent._target_={PARTS}.Witness", "eval_every_frames=null", "agent.num_expl_steps=1000"]
+    folder = run(tmp_path / "run", *overrides, "replay_buffer_num_workers=2", "image_size=42", base=RENDERED)
+    assert {row["witnessed"] for row in results(folder, "train")} == {4}
