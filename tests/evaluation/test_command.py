@@ -142,9 +142,7 @@ def test_upstreams_snapshot_scores_what_it_scored_there(reference, tmp_path):
     rows = evaluated(tmp_path, f"snapshot={reference / 'upstream_run'}", "episodes=5", "seed=1")
     assert {(row["task"], row["frame"]) for row in rows} == {("cartpole_balance", "90000")}
     returns = [float(row["episode_reward"]) for row in rows]
-    assert np.median(returns) == pytest.approx(993.0, abs=3)
-    if torch.backends.cpu.get_cpu_capability() == "AVX2":  # other kernels may round differently
-        assert returns == pytest.approx([993.0, 992.5, 995.4, 993.7, 874.1], abs=0.05)
+    assert returns == pytest.approx([993.0, 992.5, 995.4, 993.7, 874.1], abs=0.05)
 
 
 @torch.no_grad()
