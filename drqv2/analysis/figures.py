@@ -191,16 +191,15 @@ def _aggregate_figure(study: Study) -> Figure:
     during.set(title="Interquartile mean during training", xlabel="% of its own frames", ylabel="score")
     during.set_xlim(0, 100)
     final.set(title="Interquartile mean at the end", xlabel="score", ylim=(len(study.groups) - 0.5, -0.5))
-    names = [f"{_wrapped(group.name, 28)}\n{_extent(study.horizons(group))}" for group in study.groups]
+    names = [f"{_wrapped(group.name, 28)}\n{_extent(study, group)}" for group in study.groups]
     final.set_yticks(range(len(names)), names)
     if not during.lines:
         _say(during, "no evaluation after frame 0 yet")
     return figure
 
 
-def _extent(horizons: dict[str, float]) -> str:
-    frames = sum(horizons.values()) / max(len(horizons), 1)
-    return f"{len(horizons)} task(s), {frames:,.0f} frames"
+def _extent(study: Study, group: Group) -> str:
+    return f"{len(study.horizons(group))} task(s), {study.mean_horizon(group) or 0:,} frames"
 
 
 def _say(axes: Axes, text: str) -> None:

@@ -51,6 +51,10 @@ class Study:
         ends = {task: [common_end(group.returns(task)) or 0 for group in groups] for task in self.tasks}
         return {task: min(each) for task, each in ends.items() if all(each)}
 
+    def mean_horizon(self, group: Group) -> int | None:
+        horizons = self.horizons(group)
+        return round(sum(horizons.values()) / len(horizons)) if horizons else None
+
     def cut_short(self, group: Group) -> dict[str, float]:
         """The horizons that leave out over a tenth of what the group's furthest seed has done."""
         return {

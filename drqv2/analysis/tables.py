@@ -86,8 +86,8 @@ def _aggregate(study: Study) -> list[Row]:
         {
             "group": group.name,
             "changes_from_paper": describe(group.changes),
-            "tasks": len(horizons := study.horizons(group)),
-            "frames_per_task": round(sum(horizons.values()) / len(horizons)) if horizons else None,
+            "tasks": len(study.horizons(group)),
+            "frames_per_task": study.mean_horizon(group),
             "runs": len(group.runs),
             "iqm": study.iqm(group) or _NO_ESTIMATE,
             "difference": study.iqm_against_baseline(group) or _NO_ESTIMATE,
