@@ -32,6 +32,7 @@ def plan_jobs(
 ) -> list[Job]:
     """With `pin_cpus`, `auto` is settled here, because the job will see more CPUs than its share."""
     plans: dict[str, Plan] = {}
+    good_cameras: set[tuple[str, int | str | None]] = set()
     jobs = []
     for folder, point in points.items():
         config = point.config
@@ -39,7 +40,9 @@ def plan_jobs(
         device = torch.device(("cuda" if has_gpu else "cpu") if name == "auto" else name)
         hardware = Hardware.assuming(config, device, cpus)
         if (setting := repr(config.values | {"seed": None})) not in plans:
-            plans[setting] = _plan(config, hardware, folder)
+            camera = (config.task_name, config.camera)
+            plans[setting] = _plan(config, hardware, folder, camera not in good_cameras)
+            good_cameras.add(camera)
         pinned = {"threads": hardware.threads, "eval_process": hardware.eval_process} if pin_cpus else {}
         plan, needs_gpu = plans[setting], require_gpu and hardware.is_cuda
         jobs.append(Job(folder, config.values | pinned, point.overrides, needs_gpu, plan.memory, plan.disk))
@@ -55,11 +58,11 @@ def describe_disk(jobs: Sequence[Job], at_once: int, root: Path) -> str:
     return f"Disk, at most: {peak / GB:,.2f} GB while it runs and {kept / GB:,.2f} GB after, videos aside"
 
 
-def _plan(config: Config, hardware: Hardware, folder: Path) -> Plan:
+def _plan(config: Config, hardware: Hardware, folder: Path, is_new_camera: bool) -> Plan:
     try:
         check_wrappers(config)
         with _keeping_variables():
-            if config.camera is not None and _renders_here():
+            if is_new_camera and config.camera is not None and _renders_here():
                 check_camera(config)
             return make_plan(config, hardware, example_extras(config))
     except UserError as error:

@@ -15,7 +15,7 @@ from drqv2.config import read_run_config
 from drqv2.errors import Stopped, UserError
 from drqv2.monitoring.status import read_status, write_status
 from drqv2.storage.folder import RunFolder
-from drqv2.sweeps import local
+from drqv2.sweeps import local, planning
 from drqv2.sweeps.state import this_process
 from replay.limits import MemoryLimit
 from tests.cgroups import memory_cgroup
@@ -163,3 +163,10 @@ def test_nothing_starts_if_anything_is_wrong(tmp_path, overrides, cause):
     with pytest.raises(UserError, match=cause):
         sweep(tmp_path / "sweep", *overrides)
     assert not (tmp_path / "sweep").exists()
+
+
+def test_a_camera_is_checked_once_for_each_task(tmp_path, monkeypatch):
+    checked = []
+    monkeypatch.setattr(planning, "check_camera", lambda job: checked.append((job.task_name, job.camera)))
+    sweep(tmp_path, "task_name=cheetah_run,walker_run", "camera=0,1", "nstep=1,2", "dry_run=true")
+    assert checked == [(task, camera) for task in ("cheetah_run", "walker_run") for camera in (0, 1)]
