@@ -8,16 +8,22 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from stable_baselines3.common import buffers
-from stable_baselines3.common.type_aliases import ReplayBufferSamples
-from stable_baselines3.common.vec_env import VecNormalize
 
 from replay.buffer import ReplayBuffer
 from replay.interrupts import uninterrupted
 from replay.layout import Layout
 from replay.settings import Settings
 from replay.stacks import StackLayout, without_padding
+
+try:
+    from gymnasium import spaces
+    from stable_baselines3.common import buffers
+    from stable_baselines3.common.type_aliases import ReplayBufferSamples
+    from stable_baselines3.common.vec_env import VecNormalize
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"{error}; replay.sb3 needs the sb3 extra, or: pip install stable-baselines3", name=error.name
+    ) from error
 
 OPTIONS = (
     "batch_size",
