@@ -23,10 +23,13 @@ class Evaluator:
         with own_randomness(config.seed):
             self._agent = make_agent(config, "cpu")
             self._env = make_environment(config, for_training=False)
+        self._fresh_env_state = self._env.state_dict()
 
     def evaluate(self, frame: int, on_step: Callable[[], None] = lambda: None) -> dict[str, float]:
         config, stored = self._config, saved.load(self._folder.policy(frame), saved.POLICY)
         self._agent.load_policy_state_dict(stored.pop("policy"))
+        # What a wrapper kept from earlier evaluations would be lost in a resume, and change the returns.
+        self._env.load_state_dict(self._fresh_env_state)
         progress = stored["progress"]
         interval = (config.eval_every_steps or 1) * config.action_repeat
         filmed = config.save_video and wants_video(config, frame - interval + 1, interval)

@@ -29,7 +29,7 @@ def play(
     video: Path | None = None,
     on_step: Callable[[], None] = lambda: None,
 ) -> list[Episode]:
-    """The results depend on the policy and `seed` alone. The first episode is filmed."""
+    """`seed` decides every random number. The first episode is filmed."""
     results = []
     with own_randomness(seed), _one_thread():
         env.seed(seed)

@@ -54,6 +54,23 @@ class EvalMishap(Mishap):
     variable = "EVAL_MISHAP"
 
 
+class Inflation(Wrapper):
+    """Pays more with each episode."""
+
+    saved_attributes = ("episodes",)
+    episodes = 0
+
+    def begin_episode(self):
+        self.episodes += 1
+
+    def observe(self, step):
+        return step._replace(reward=step.reward + self.episodes)
+
+
+class Cropped(Wrapper):
+    frame_shape = (8, 8, 3)
+
+
 class Poisoned(DrQV2Agent):
     def update(self, batch, step):
         return super().update(batch._replace(reward=batch.reward * np.nan) if step >= 26 else batch, step)

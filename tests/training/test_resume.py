@@ -85,6 +85,18 @@ def test_more_frames_continue_exactly_even_from_mid_episode(tmp_path, settings):
     assert_same_run(straight, resume(tmp_path / "parts", f"num_train_frames={end}"))
 
 
+def test_a_wrappers_state_changes_no_return_across_a_resume(tmp_path):
+    wrappers = ",".join(f"{{_target_:{PARTS}.{name}}}" for name in ("Sketch", "Inflation", "Mishap"))
+    settings = [*TINY, f"train_wrappers=[{wrappers}]", f"eval_wrappers=[{wrappers}]"]
+    straight = run(tmp_path / "straight", base=settings)
+    with stopped_at(45):
+        run(tmp_path / "stopped", base=settings)
+    assert_same_run(straight, resume(tmp_path / "stopped"))
+    # Eight episodes of ten steps have inflated the training return, but each evaluation is a first episode.
+    assert 80 <= results(straight, "train")[-1]["episode_reward"] <= 100
+    assert all(10 <= row["episode_reward"] <= 30 for row in results(straight, "eval"))
+
+
 def test_a_policy_that_has_no_row_is_evaluated(straight, tmp_path):
     with stopped_at(45):
         run(tmp_path, "snapshot.every_policy=true")
