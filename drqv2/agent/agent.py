@@ -41,8 +41,7 @@ class DrQV2Agent(nn.Module):
         augmentation: Callable[[], nn.Module] | None = None,
     ) -> None:
         super().__init__()
-        counting_only = "meta" in (torch.device(device).type, torch.get_default_device().type)
-        self.device = torch.device("meta" if counting_only else device)
+        self.device = torch.device(device)
         (self.action_dim,) = action_shape
         self.critic_target_tau = critic_target_tau
         self.num_expl_steps = num_expl_steps
@@ -53,7 +52,7 @@ class DrQV2Agent(nn.Module):
         self.compiled_learn: Update | None = None
 
         # Drawn on the CPU, so that a seed gives the same first weights on every device.
-        with torch.device("meta" if counting_only else "cpu"):
+        with torch.device("meta" if self.device.type == "meta" else "cpu"):
             self.augmentation = (augmentation or RandomShift)()
             self.encoder: Any = (encoder or Encoder)(tuple(obs_shape))
             self.actor = Actor(self.encoder.repr_dim, self.action_dim, feature_dim, hidden_dim)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from drqv2.agent.runtime import activation_bytes
 from drqv2.config import Config
 from drqv2.config.components import make_agent, make_environment
+from drqv2.config.experiment import flatten
 from drqv2.errors import UserError
 from drqv2.training.evaluations import MILESTONES
 from drqv2.training.hardware import Hardware
@@ -71,11 +71,9 @@ def example_extras(config: Config) -> Mapping[str, np.ndarray]:
 
 
 def make_plan(config: Config, hardware: Hardware, extras: Mapping[str, np.ndarray]) -> Plan:
-    """Allocates nothing, and needs neither the hardware that it plans for nor a renderer."""
+    """Reserves no replay, and needs neither the hardware that it plans for nor a renderer."""
     layout = replay_layout(config, extras, Path())
-    with torch.device("meta"):
-        agent = make_agent(config, "meta")
-    state, policy = _bytes(agent.state_dict()), _bytes(agent.policy_state_dict())
+    state, policy = _agent_bytes(config)
 
     trainer = (
         _LIBRARY_BYTES + _ENVIRONMENT_BYTES + state * config.save_snapshot + _COMPILER_BYTES * config.compile
@@ -97,6 +95,16 @@ def make_plan(config: Config, hardware: Hardware, extras: Mapping[str, np.ndarra
     }
     disk = _disk(config, layout, state, policy)
     return Plan({name: round(size) for name, size in memory.items()}, disk, layout)
+
+
+def _agent_bytes(config: Config) -> tuple[int, int]:
+    """Of its whole state, and of its policy.
+
+    Meta tensors take no memory, but a user's code may read its tensors, or keep them in its module.
+    """
+    targets = (str(value) for key, value in flatten(config.agent).items() if key.endswith("_target_"))
+    agent = make_agent(config, "meta" if all(target.startswith("drqv2.") for target in targets) else "cpu")
+    return _bytes(agent.state_dict()), _bytes(agent.policy_state_dict())
 
 
 def _bytes(state: Any) -> int:

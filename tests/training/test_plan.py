@@ -93,3 +93,17 @@ def test_software_rendering_beside_a_gpu_is_a_warning_and_in_a_gpu_job_an_error(
     assert "rendering is in software (llvmpipe)" in caplog.text
     with pytest.raises(UserError, match="rendering is in software"):
         hardware.check_renderer(require_gpu=True)
+
+
+def test_a_users_encoder_is_planned_with_real_tensors(tmp_path, monkeypatch):
+    (tmp_path / "reads_its_tensors.py").write_text(
+        "import torch, drqv2.agent\n"
+        "MEAN = torch.tensor([0.5])\n"
+        "class Encoder(drqv2.agent.Encoder):\n"
+        "    def __init__(self, obs_shape):\n"
+        "        super().__init__(obs_shape)\n"
+        "        self.mean = MEAN.item()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    theirs = planned("preset=smoke", "agent.encoder._target_=reads_its_tensors.Encoder")[0]
+    assert theirs.memory == planned("preset=smoke")[0].memory
