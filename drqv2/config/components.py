@@ -37,7 +37,7 @@ def make_agent(config: Config, device: str) -> "Agent":
 
 def make_environment(config: Config, *, for_training: bool) -> Environment:
     _extend_import_path(config)
-    return make_env(
+    env = make_env(
         config.task_name,
         seed=config.seed,
         action_repeat=config.action_repeat,
@@ -48,6 +48,18 @@ def make_environment(config: Config, *, for_training: bool) -> Environment:
             _factory(node) for node in (config.train_wrappers if for_training else config.eval_wrappers)
         ],
     )
+    shapes = {
+        "frame_shape": (config.image_size, config.image_size, 3),
+        "action_shape": (action_size(config.task_name),),
+    }
+    for name, planned in shapes.items():
+        if (shape := tuple(getattr(env, name))) != planned:
+            env.close()
+            raise UserError(
+                f"a wrapper changes {name} from {planned} to {shape}, which the memory plan and the agent "
+                "cannot follow; crop or convert images in agent.encoder, and actions in the agent"
+            )
+    return env
 
 
 def check_camera(config: Config) -> None:

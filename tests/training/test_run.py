@@ -186,3 +186,9 @@ def test_the_agent_learns_from_exactly_what_it_saw_and_did(tmp_path):
     overrides = [f"agent._target_={PARTS}.Witness", "eval_every_frames=null", "agent.num_expl_steps=1000"]
     folder = run(tmp_path / "run", *overrides, "replay_buffer_num_workers=2", "image_size=42", base=RENDERED)
     assert {row["witnessed"] for row in results(folder, "train")} == {4}
+
+
+@pytest.mark.parametrize("key", ["train_wrappers", "eval_wrappers"])
+def test_a_wrapper_that_changes_a_shape_is_refused(tmp_path, key):
+    with pytest.raises(UserError, match=r"changes frame_shape from \(16, 16, 3\) to \(8, 8, 3\)"):
+        run(tmp_path, f"{key}=[{{_target_:{PARTS}.Cropped}}]")
