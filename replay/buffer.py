@@ -250,7 +250,7 @@ class ReplayBuffer:
         episode.clear()
         loader.prefetch()
         if store.ring.shrunken and not was_shrunken:
-            warnings.warn(self._why_shrunken(), ReplayShrunkWarning, stacklevel=3)
+            warnings.warn(self._why_shrunken(), ReplayShrunkWarning, stacklevel=1)
 
     def _why_shrunken(self) -> str:
         ring, s = self._parts.store.ring, self.settings

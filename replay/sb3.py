@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from replay.buffer import ReplayBuffer
+from replay.checks import StepChecks
 from replay.interrupts import uninterrupted
 from replay.layout import Layout
 from replay.settings import Settings
@@ -122,16 +123,18 @@ class FrameReplayBuffer(buffers.ReplayBuffer):
     ) -> None:
         stacks, next_stacks = self._checked_stacks(obs, next_obs)
         actions = np.reshape(action, (self.n_envs, self.action_dim))
-        for env in range(self.n_envs):
+        checks, steps = StepChecks(self.replay.settings), []
+        for env in range(self.n_envs):  # all are checked before any is stored
+            timed_out = self.handle_timeout_termination and infos[env].get("TimeLimit.truncated", False)
+            steps.append(checks.step(actions[env], reward[env], 0.0 if done[env] and not timed_out else 1.0))
+        for env, step in enumerate(steps):
             latest = self._latest.pop(env, None)
             # Also true after a reset that no `done` announced, as when `learn` is called again.
             if latest is None or not np.array_equal(latest, obs[env]):
                 *earlier, frame = without_padding(stacks[env])
                 self.replay.end_episode(env)
                 self.replay.start_episode(frame, earlier=earlier, env=env)
-            timed_out = self.handle_timeout_termination and infos[env].get("TimeLimit.truncated", False)
-            discount = 0.0 if done[env] and not timed_out else 1.0
-            self.replay.add(next_stacks[env, -1], actions[env], reward[env], discount, env=env)
+            self.replay.add(next_stacks[env, -1], **step, env=env)
             if not done[env]:
                 self._latest[env] = next_obs[env].copy()
         self.pos = (self.pos + 1) % self.buffer_size
@@ -194,12 +197,14 @@ class FrameReplayBuffer(buffers.ReplayBuffer):
         for each in (obs, next_obs):
             if each.shape != expected or each.dtype != np.uint8:
                 raise ValueError(
-                    f"observations must be uint8 of shape {expected}, not {each.dtype} {each.shape}"
+                    f"this buffer has n_envs={self.n_envs}, so observations must be uint8 of shape "
+                    f"{expected}, not {each.dtype} {each.shape}"
                 )
         stacks, next_stacks = layout.frames(obs), layout.frames(next_obs)
         if not np.array_equal(stacks[:, 1:], next_stacks[:, :-1]):
             raise ValueError(
-                f"the observations are not sliding stacks of {layout.count} frames along axis {layout.axis}: "
+                f"the observations are not sliding stacks of {layout.count} frames along axis {layout.axis} "
+                f"of {layout.shape}, their shape inside the model: "
                 "check frame_stack and stack_axis, and that no wrapper changes the pixels after stacking"
             )
         return stacks, next_stacks

@@ -6,7 +6,7 @@ import numpy as np
 class StackLayout:
     """Observations of `shape` that hold `count` frames, oldest first, one after another along `axis`.
 
-    By default that is the last axis of (height, width, channels), and otherwise the first.
+    By default that is the last axis if it is the shortest of three, and otherwise the first.
     """
 
     def __init__(self, shape: tuple[int, ...], count: int, axis: int | None = None) -> None:

@@ -198,6 +198,16 @@ def test_other_stacks_are_refused_and_nothing_is_stored(wrong):
     assert buffer.size() == 0
 
 
+def test_a_bad_reward_in_one_environment_stores_nothing_of_any():
+    env, options = vec_stacked(2), {"n_steps": 3, "gamma": 0.9}
+    ours, theirs = make(FrameReplayBuffer, env, 50, **options), make(NStepReplayBuffer, env, 50, **options)
+    for obs, next_obs, actions, rewards, *rest in transitions(env, 12):
+        with pytest.raises(ValueError, match="reward must be finite"):
+            ours.add(obs, next_obs, actions, np.array([1, np.nan]), *rest)
+        feed([(obs, next_obs, actions, rewards, *rest)], ours, theirs)
+    assert_same(ours, theirs)
+
+
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
