@@ -40,6 +40,8 @@ class Hardware:
         hardware = cls.assuming(config, device, cpus := usable_cpus())
         if hardware.threads > cpus:
             log.warning(f"threads={hardware.threads} on {cpus} CPUs will be slow; try threads={cpus}")
+        if config.precision == "bf16" and not hardware.is_cuda and not _has_bf16_convolutions():
+            log.warning("precision=bf16 will be many times slower on this CPU; try precision=fp32")
         return hardware
 
     @property
@@ -62,6 +64,10 @@ class Hardware:
             if require_gpu:
                 raise UserError(f"{problem}; {cure}")
             log.warning(f"{problem}; {cure}")
+
+
+def _has_bf16_convolutions() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def warn_if_slow(config: Config, hardware: Hardware, step: int) -> None:
