@@ -12,6 +12,7 @@ camera: null # an index or a name; null is the paper's
 episode_frames: null # null is the task's own time limit
 train_wrappers: [] # each {_target_: a drqv2.envs.Wrapper, ...its keys}
 eval_wrappers: []
+skip_diverged_episodes: false # end an episode whose physics diverges and go on, instead of stopping
 
 # Learning
 seed: 1
@@ -41,11 +42,12 @@ import_paths: [] # folders in which to look for a _target_; --config-dir is adde
 
 # Replay
 replay_buffer_size: 1000000
-replay_buffer_num_workers: 4
+replay_buffer_num_workers: auto # processes that decode batches; auto follows the job's cores
 replay:
   codec: compressed # or raw
   memory_gb: null # the byte budget; null is enough for the task
   dir: null # keep the buffer in files here instead of in memory
+  device_cache: auto # keep raw frames on the agent's device; auto does on CUDA if they fit
   extra_fields: [] # names from the environment's extras, such as physics_state
   window: 0 # also sample this many consecutive actions and rewards
 
@@ -53,6 +55,7 @@ replay:
 eval_every_frames: 10000
 num_eval_episodes: 10
 eval_process: auto # true, false, or auto: when there are cores to spare
+eval_workers: auto # processes that play an evaluation's episodes side by side
 
 # Output
 experiment: exp
@@ -70,11 +73,15 @@ snapshot:
   replay: keep # keep, drop (when the run completes) or never (do not save it)
   replay_dir: null # scratch space for the saved replay; null is the run folder
   every_policy: false # keep the policy of every evaluation
+  refill_replay: false # if the saved replay is lost, go on from the weights and collect a new one
 
 # The machine
 device: auto
 threads: auto # torch's CPU threads; auto is the CPUs this job was given
-precision: fp32 # fp32, tf32 or bf16
+gpu_share: 1.0 # the fraction of the card's memory that this run may plan on
+software_rendering: false # let a cluster's GPU job render on the CPU, where the card offers no EGL
+precision: auto # fp32, tf32 or bf16; auto is tf32 on CUDA and fp32 on a CPU
+capture: auto # replay the update and acting as CUDA graphs; auto does on CUDA
 compile: false
 deterministic: false
 overlap_env: true # step the environment while the update runs

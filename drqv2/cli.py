@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
 
-from drqv2.allocator import restart_with_steady_heap
 from drqv2.errors import Stopped, UserError
-from drqv2.monitoring.console import logging_to_console
+from drqv2.loggers.console import logging_to_console
+from drqv2.resources.allocator import restart_with_steady_heap
 
 _TRAIN_HELP = """\
 examples:
@@ -102,7 +102,7 @@ def train(argv: list[str]) -> int:
     if argv == sys.argv[1:]:  # the command itself, not a call from other code
         restart_with_steady_heap()
     values, folder, new_folder = compose_run(overrides, arguments.config_dir, arguments.config_name)
-    from drqv2.training.run import train as train_run
+    from drqv2.api.run import train as train_run
 
     train_run(values, folder, overrides, new_folder=new_folder)
     return 0
@@ -110,14 +110,14 @@ def train(argv: list[str]) -> int:
 
 @_command
 def evaluate(argv: list[str]) -> None:
-    from drqv2.evaluation.command import main
+    from drqv2.api.evaluation import main
 
     main(argv)
 
 
 @_command
 def export(argv: list[str]) -> None:
-    from drqv2.storage.export import main
+    from drqv2.api.export import main
 
     main(argv)
 

@@ -3,14 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from replay import _moved  # noqa: F401 (installs the old import paths)
+
 if TYPE_CHECKING:
     from replay.buffer import ReplayBuffer, ReplayShrunkWarning, Stats
-    from replay.journal import SavedReplayError
-    from replay.layout import Layout
-    from replay.memory import MemoryMonitor
-    from replay.pool import WorkerError
-    from replay.sampling import Batch, NothingToSampleError
+    from replay.core.layout import Layout
+    from replay.core.sampling import Batch, NothingToSampleError
+    from replay.persistence.journal import SavedReplayError
     from replay.settings import Settings
+    from replay.system.memory import MemoryMonitor
+    from replay.workers.pool import WorkerError
 
 __all__ = [
     "Batch",
@@ -27,16 +29,16 @@ __all__ = [
 
 # Resolved on first use, so that a worker process loads NumPy and the codec and nothing else.
 _MODULES = {
-    "Batch": "sampling",
-    "Layout": "layout",
-    "MemoryMonitor": "memory",
-    "NothingToSampleError": "sampling",
+    "Batch": "core.sampling",
+    "Layout": "core.layout",
+    "MemoryMonitor": "system.memory",
+    "NothingToSampleError": "core.sampling",
     "ReplayBuffer": "buffer",
     "ReplayShrunkWarning": "buffer",
-    "SavedReplayError": "journal",
+    "SavedReplayError": "persistence.journal",
     "Settings": "settings",
     "Stats": "buffer",
-    "WorkerError": "pool",
+    "WorkerError": "workers.pool",
 }
 
 

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replay.checkpoint import FORMAT, Checkpoint
-from replay.checks import StepChecks
-from replay.interrupts import uninterrupted
-from replay.layout import Layout
-from replay.limits import memory_limit
-from replay.loader import Loader
-from replay.open_episode import Encoder, OpenEpisode
-from replay.pool import Pool
-from replay.region import Region
-from replay.sampling import Batch
+from replay.core.checks import StepChecks
+from replay.core.layout import Layout
+from replay.core.open_episode import Encoder, OpenEpisode
+from replay.core.sampling import Batch
+from replay.core.store import Store
+from replay.persistence.checkpoint import FORMAT, Checkpoint
 from replay.settings import Settings
-from replay.store import Store
+from replay.system.interrupts import uninterrupted
+from replay.system.limits import memory_limit
+from replay.system.region import Region
+from replay.workers.loader import Loader
+from replay.workers.pool import Pool
 
 
 class ReplayShrunkWarning(UserWarning):

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from replay.buffer import ReplayBuffer
-from replay.checks import StepChecks
-from replay.interrupts import uninterrupted
-from replay.layout import Layout
+from replay.core.checks import StepChecks
+from replay.core.layout import Layout
+from replay.core.stacks import StackLayout, without_padding
 from replay.settings import Settings
-from replay.stacks import StackLayout, without_padding
+from replay.system.interrupts import uninterrupted
 
 try:
     from gymnasium import spaces

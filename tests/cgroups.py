@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from replay.limits import cgroup_folders
+from replay.system.limits import cgroup_folders
 
 
 @dataclass(frozen=True)

@@ -4,3 +4,4 @@ replay_buffer_num_workers: 0
 eval_process: false
 overlap_env: false
 compile: false
+capture: false

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import torch
 
-from drqv2.allocator import keep_freed_memory
+from drqv2.resources.allocator import keep_freed_memory
 
 
 def configure_torch(device: torch.device, threads: int, precision: str, deterministic: bool) -> None:
     """Call once, before the first tensor is put on the device."""
     torch.set_num_threads(threads)
     # By default cuDNN uses TF32 on the cards that have it, so fp32 would differ from card to card.
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision in ("tf32", "bf16")
     torch.backends.cudnn.benchmark = not deterministic
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -7,7 +7,7 @@ from pathlib import Path
 from drqv2.analysis.curves import Curve, Seeds, values_at
 from drqv2.analysis.estimates import Summary, summarise
 from drqv2.errors import UserError
-from drqv2.monitoring.csv_reading import read_table
+from drqv2.runs.csv_reading import read_table
 
 TABLE = Path(__file__).with_name("published.csv")
 CREDIT = (
@@ -36,7 +36,11 @@ def read_published_table(path: Path = TABLE) -> dict[str, Published]:
 
 
 def format_published_table(tasks: dict[str, Published]) -> str:
-    lines = [f"# {CREDIT}", "# Written by scripts/published_table.py.", "task,frame,mean,deviation,seeds"]
+    lines = [
+        f"# {CREDIT}",
+        "# Written by scripts/benchmarks/published_table.py.",
+        "task,frame,mean,deviation,seeds",
+    ]
     for task, published in sorted(tasks.items()):
         for frame, (mean, deviation, seeds) in published.summaries.items():
             if frame in _TABLE_FRAMES or frame == max(published.summaries):

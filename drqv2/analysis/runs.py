@@ -11,8 +11,8 @@ from typing import Any
 from drqv2.analysis.curves import Curve
 from drqv2.config import learning_settings, read_run_config
 from drqv2.errors import UserError
-from drqv2.monitoring.csv_reading import ends_mid_line, read_table
-from drqv2.monitoring.status import is_silent
+from drqv2.runs.csv_reading import ends_mid_line, read_table
+from drqv2.runs.status import is_silent
 
 PHASES = ("env", "act", "replay", "update", "eval", "save")
 MEMORY_COLUMNS = ("pss_mb", "replay_used_mb", "gpu_mb")

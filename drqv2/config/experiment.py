@@ -17,7 +17,8 @@ from drqv2.errors import UserError
 OPERATIONAL = {
     *("agent.device", "compile", "deterministic", "device", "overlap_env", "threads"),
     *("replay.codec", "replay.dir", "replay.memory_gb", "replay_buffer_num_workers"),
-    *("eval_every_frames", "eval_process", "num_eval_episodes"),
+    *("capture", "gpu_share", "replay.device_cache", "skip_diverged_episodes", "software_rendering"),
+    *("eval_every_frames", "eval_process", "eval_workers", "num_eval_episodes"),
     *("agent.use_tb", "experiment", "max_videos", "save_train_video", "save_video", "use_tb"),
     *("dry_run", "import_paths", "num_train_frames", "resume", "save_snapshot", "snapshot"),
 }
@@ -58,6 +59,8 @@ def learning_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     flat = flatten(with_defaults(values))
     skipped = {"seed", "task_name", *(key for key in _NAMESAKES if f"agent.{key}" in flat)}
     settings = {key: value for key, value in flat.items() if key not in skipped and not is_operational(key)}
+    if settings["precision"] == "auto":  # the default of earlier releases, whose runs must stay comparable
+        settings["precision"] = "fp32"
     if isinstance(schedule := settings.get("agent.stddev_schedule"), str):
         settings["agent.stddev_schedule"] = schedule.replace(" ", "")
     return settings

@@ -14,6 +14,7 @@ from drqv2.errors import UserError
 Count = Annotated[int, whole(1)]
 CountOrNone = Annotated[int | None, unless(None, whole(1))]
 Flag = Annotated[bool, flag]
+FlagOrAuto = Annotated[bool | str, unless("auto", flag)]
 PathOrNone = Annotated[str | None, unless(None, rules.path)]
 PositiveOrNone = Annotated[float | None, unless(None, positive)]
 Wrappers = Annotated[list[dict[str, Any]], list_of(rules.component)]
@@ -61,6 +62,7 @@ class ReplayConfig:
     codec: Annotated[str, one_of("compressed", "raw")]
     memory_gb: PositiveOrNone
     dir: PathOrNone
+    device_cache: FlagOrAuto
     extra_fields: Annotated[list[str], list_of(rules.text)]
     window: Annotated[int, whole(0, 10_000)]
 
@@ -72,6 +74,7 @@ class SnapshotConfig:
     replay: Annotated[str, one_of("keep", "drop", "never")]
     replay_dir: PathOrNone
     every_policy: Flag
+    refill_replay: Flag
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ class Config:
     episode_frames: CountOrNone
     train_wrappers: Wrappers
     eval_wrappers: Wrappers
+    skip_diverged_episodes: Flag
 
     seed: Annotated[int, whole(0, 2**32 - 1)]
     discount: Annotated[float, fraction]
@@ -98,12 +102,13 @@ class Config:
     import_paths: Annotated[list[str], list_of(rules.path)]
 
     replay_buffer_size: Count
-    replay_buffer_num_workers: Annotated[int, whole(0, 128)]
+    replay_buffer_num_workers: Annotated[int | str, unless("auto", whole(0, 128))]
     replay: ReplayConfig
 
     eval_every_frames: CountOrNone
     num_eval_episodes: Count
-    eval_process: Annotated[bool | str, unless("auto", flag)]
+    eval_process: FlagOrAuto
+    eval_workers: Annotated[int | str, unless("auto", whole(1, 128))]
 
     experiment: Annotated[str, rules.text]
     use_tb: Flag
@@ -115,7 +120,10 @@ class Config:
 
     device: Annotated[str, rules.device]
     threads: Annotated[int | str, unless("auto", whole(1, 1024))]
-    precision: Annotated[str, one_of("fp32", "tf32", "bf16")]
+    gpu_share: Annotated[float, fraction]
+    software_rendering: Flag
+    precision: Annotated[str, one_of("auto", "fp32", "tf32", "bf16")]
+    capture: FlagOrAuto
     compile: Flag
     deterministic: Flag
     overlap_env: Flag

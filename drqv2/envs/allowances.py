@@ -2,7 +2,7 @@
 
 from drqv2.envs.tasks import PAPER_TASKS
 
-# From scripts/measure_allowances.py. Measure again when the codec or the simulator's version changes.
+# From scripts/benchmarks/measure_allowances.py. Measure again when the codec or the simulator changes.
 _BY_DOMAIN = {
     "acrobot": 1000,
     "cartpole": 1000,

@@ -5,14 +5,14 @@ from statistics import fmean
 
 import numpy as np
 
+from drqv2.build import make_agent, make_environment
 from drqv2.config import Config
-from drqv2.config.components import make_agent, make_environment
 from drqv2.errors import DivergenceError
 from drqv2.evaluation.play import play
-from drqv2.monitoring.video import wants_video
-from drqv2.randomness import own_randomness
-from drqv2.storage import saved
-from drqv2.storage.folder import RunFolder
+from drqv2.loggers.video import wants_video
+from drqv2.resources.randomness import own_randomness
+from drqv2.runs import saved
+from drqv2.runs.folder import RunFolder
 
 
 class Evaluator:

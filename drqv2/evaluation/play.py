@@ -9,8 +9,8 @@ import torch
 
 from drqv2.agent import Agent
 from drqv2.envs import Environment, FrameStack
-from drqv2.monitoring.video import VIDEO_SIZE, Video
-from drqv2.randomness import own_randomness
+from drqv2.loggers.video import VIDEO_SIZE, Video
+from drqv2.resources.randomness import own_randomness
 
 
 class Episode(NamedTuple):

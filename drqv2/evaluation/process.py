@@ -9,8 +9,8 @@ from pathlib import Path
 
 from drqv2.config import Config
 from drqv2.errors import UserError
-from drqv2.storage.folder import RunFolder
-from replay.children import become_child, describe_exit, start_child, stop_child
+from drqv2.runs.folder import RunFolder
+from replay.system.children import become_child, describe_exit, start_child, stop_child
 
 
 class EvaluatorProcess:

@@ -10,8 +10,8 @@ from typing import Any
 from drqv2.config import Config, learning_settings, read_run_config
 from drqv2.config.experiment import flatten
 from drqv2.errors import UserError
-from drqv2.monitoring.status import read_status
-from drqv2.storage.folder import RunFolder
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.status import read_status
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.slurm_queue import in_queue
 from drqv2.sweeps.state import find_runs, has_results

@@ -11,8 +11,8 @@ import yaml
 
 from drqv2.config.experiment import flatten, is_operational
 from drqv2.errors import Stopped, UserError
-from drqv2.monitoring.console import logging_to_console
-from drqv2.storage.folder import RunFolder
+from drqv2.loggers.console import logging_to_console
+from drqv2.runs.folder import RunFolder
 from drqv2.sweeps.state import TABLES, mark
 
 # Kept on resume unless they are typed: one changes the last bits, the other says where the files are.
@@ -46,12 +46,12 @@ class Job:
 def run(job: Job) -> int:
     """The trainer records its outcome only once it has started, so earlier failures are recorded here."""
     try:
-        from drqv2.training.run import train
+        from drqv2.api.run import train
 
         _set_aside_unsaved_attempt(job.folder)
         # Its length and resources were planned from these values, so they win over the snapshot's.
         imposed = [key for key in flatten(job.values) if is_operational(key) and key not in _SETTLED]
-        train(job.values, job.folder, job.overrides, require_gpu=job.require_gpu, imposed=imposed)
+        train(job.values, job.folder, job.overrides, require_gpu=job.require_gpu, forced_settings=imposed)
     except Stopped as stop:
         print(stop, file=sys.stderr)
         return 128 + stop.signal

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from drqv2.errors import UserError
-from drqv2.storage.folder import RunFolder
+from drqv2.runs.folder import RunFolder
 from drqv2.sweeps.folders import assign_folders, free_name, is_done
 from drqv2.sweeps.grid import Point, expand
 from drqv2.sweeps.job import Job

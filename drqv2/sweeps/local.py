@@ -13,7 +13,9 @@ import torch
 
 from drqv2.config import Config, rules
 from drqv2.errors import Stopped, UserError
-from drqv2.monitoring.status import read_status
+from drqv2.resources.replay_settings import GB
+from drqv2.resources.stopping import memory_margin
+from drqv2.runs.status import read_status
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.launcher import Schedule, report_end
@@ -21,9 +23,7 @@ from drqv2.sweeps.planning import plan_jobs
 from drqv2.sweeps.source import running_from
 from drqv2.sweeps.state import mark, this_process
 from drqv2.sweeps.supervisor import Supervisor
-from drqv2.training.replay_settings import GB
-from drqv2.training.stopping import memory_margin
-from replay.limits import memory_limit, usable_cpus
+from replay.system.limits import memory_limit, usable_cpus
 
 log = logging.getLogger(__name__)
 

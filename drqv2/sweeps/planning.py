@@ -9,15 +9,15 @@ from pathlib import Path
 
 import torch
 
+from drqv2.build import check_camera, check_wrappers
 from drqv2.config import Config
-from drqv2.config.components import check_camera, check_wrappers
 from drqv2.envs import choose_renderer
 from drqv2.errors import UserError
+from drqv2.resources.hardware import Hardware
+from drqv2.resources.plan import Plan, example_extras, make_plan
+from drqv2.resources.replay_settings import GB
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.job import Job
-from drqv2.training.hardware import Hardware
-from drqv2.training.plan import Plan, example_extras, make_plan
-from drqv2.training.replay_settings import GB
 
 log = logging.getLogger(__name__)
 

@@ -20,6 +20,7 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from drqv2.config import rules
 from drqv2.errors import UserError
+from drqv2.resources.replay_settings import GB
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.launcher import Schedule, report_end
 from drqv2.sweeps.planning import plan_jobs
@@ -27,7 +28,6 @@ from drqv2.sweeps.slurm_queue import in_queue, read_ticket, write_ticket
 from drqv2.sweeps.slurm_task import run_on_node
 from drqv2.sweeps.source import running_from
 from drqv2.sweeps.state import mark, observe
-from drqv2.training.replay_settings import GB
 
 log = logging.getLogger(__name__)
 

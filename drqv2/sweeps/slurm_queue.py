@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from drqv2.files import replacing
+from drqv2.runs.files import replacing
 
 # Apart from status.json, which the job may already be writing by the time its id is known.
 TICKET = ".slurm.json"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import submitit
 
-from drqv2.monitoring.status import read_status
+from drqv2.runs.status import read_status
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.state import mark
 from drqv2.sweeps.supervisor import Supervisor

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from drqv2.config import CONFIG_DIR
-from drqv2.storage.origin import ORIGIN_FILE, SOURCE_ROOT, code_origin
+from drqv2.runs.origin import ORIGIN_FILE, SOURCE_ROOT, code_origin
 
 _OWN_PACKAGES = ("drqv2", "replay")
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from drqv2.monitoring.console import duration
-from drqv2.monitoring.status import has_exited, is_silent, read_status, seconds_since_written, write_status
+from drqv2.loggers.console import duration
+from drqv2.runs.status import has_exited, is_silent, read_status, seconds_since_written, write_status
 from drqv2.sweeps.slurm_queue import in_queue, read_ticket
 
 STATES = ("pending", "running", "interrupted", "failed", "done")

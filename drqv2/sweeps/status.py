@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from drqv2.errors import UserError
-from drqv2.monitoring.console import duration
+from drqv2.loggers.console import duration
 from drqv2.sweeps.slurm_queue import read_ticket
 from drqv2.sweeps.state import JOB_LOG, STATES, find_runs, observe
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from drqv2.allocator import steady_heap_variables
-from drqv2.monitoring.status import read_status
+from drqv2.resources.allocator import steady_heap_variables
+from drqv2.runs.status import read_status
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.state import JOB_LOG, mark, this_process
-from replay.limits import cgroup_folders
+from replay.system.limits import cgroup_folders
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP)
 

@@ -1,1 +1,1 @@
-"""Training: the plan, the loop, snapshots and interruption. `drqv2.training.run.train` starts it all."""
+"""The training loop, its schedule and its checkpoints."""

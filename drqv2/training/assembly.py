@@ -10,24 +10,24 @@ from typing import Any
 
 import torch
 
+from drqv2.build import make_agent, make_environment
 from drqv2.config import Config
-from drqv2.config.components import make_agent, make_environment
+from drqv2.data.feeder import make_feeder
 from drqv2.evaluation.evaluator import Evaluator
 from drqv2.evaluation.process import EvaluatorProcess
-from drqv2.monitoring.run_log import RunLog
-from drqv2.randomness import seed_everything, set_random_state
-from drqv2.storage.folder import RunFolder
+from drqv2.loggers.memory_columns import MemoryColumns
+from drqv2.loggers.metrics import Metrics
+from drqv2.loggers.run_logger import RunLog
+from drqv2.resources.hardware import Hardware
+from drqv2.resources.randomness import seed_everything, set_random_state
+from drqv2.resources.stopping import StopSignals, Watch
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.resuming import Resumption
 from drqv2.training.env_thread import EnvThread
 from drqv2.training.evaluations import Evaluations
-from drqv2.training.feeder import make_feeder
-from drqv2.training.hardware import Hardware
-from drqv2.training.loop import Trainer
-from drqv2.training.memory_columns import MemoryColumns
-from drqv2.training.metrics import Metrics
 from drqv2.training.progress import Progress
-from drqv2.training.resuming import Resumption
 from drqv2.training.snapshots import Snapshots
-from drqv2.training.stopping import StopSignals, Watch
+from drqv2.training.trainer import Trainer
 from replay import ReplayBuffer, ReplayShrunkWarning, Settings
 
 log = logging.getLogger(__name__)

@@ -11,11 +11,11 @@ from drqv2.agent import Agent
 from drqv2.config import Config
 from drqv2.evaluation.evaluator import Evaluator
 from drqv2.evaluation.process import EvaluatorProcess
-from drqv2.monitoring.run_log import RunLog
-from drqv2.storage import saved
-from drqv2.storage.folder import RunFolder
+from drqv2.loggers.run_logger import RunLog
+from drqv2.runs import saved
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.state_copy import copy_state
 from drqv2.training.progress import Progress
-from drqv2.training.state_copy import copy_state
 
 log = logging.getLogger(__name__)
 

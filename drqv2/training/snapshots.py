@@ -8,10 +8,10 @@ from typing import Any
 
 from drqv2.config import Config
 from drqv2.errors import DivergenceError
-from drqv2.monitoring.run_log import RunLog
-from drqv2.storage import saved
-from drqv2.storage.folder import RunFolder
-from drqv2.training.state_copy import copy_state, tensors_in
+from drqv2.loggers.run_logger import RunLog
+from drqv2.runs import saved
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.state_copy import copy_state, tensors_in
 from replay import ReplayBuffer
 
 log = logging.getLogger(__name__)

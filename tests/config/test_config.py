@@ -14,7 +14,7 @@ from drqv2.config import (
     run_name,
 )
 from drqv2.errors import UserError
-from drqv2.storage.folder import RunFolder
+from drqv2.runs.folder import RunFolder
 
 TIERS = {
     (
@@ -56,7 +56,7 @@ def test_each_task_has_the_papers_settings(task):
         "eval_every_frames": 10_000,
         "num_eval_episodes": 10,
         "replay_buffer_size": 100_000 if task == "quadruped_run" else 1_000_000,
-        "replay_buffer_num_workers": 4,
+        "replay_buffer_num_workers": "auto",
         "nstep": 1 if walker else 3,
         "batch_size": 512 if walker else 256,
         "seed": 1,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from replay import codec
+from replay.compression import codec
 from tests.replay.model import FRAME_SHAPE, Writer, same, small_buffer
 
 

@@ -4,10 +4,10 @@ import signal
 
 import pytest
 
-from replay.interrupts import uninterrupted
-from replay.open_episode import Encoder
-from replay.pool import Pool
-from replay.ring import Ring
+from replay.core.open_episode import Encoder
+from replay.core.ring import Ring
+from replay.system.interrupts import uninterrupted
+from replay.workers.pool import Pool
 from tests.replay.model import Writer, same, small_buffer
 
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from replay import limits
-from replay.limits import MemoryLimit, memory_limit, usable_cpus
+from replay.system import limits
+from replay.system.limits import MemoryLimit, memory_limit, usable_cpus
 from tests.cgroups import memory_cgroup
 
 MACHINE = MemoryLimit(10_000, 8_000, "this machine")
@@ -91,7 +91,7 @@ def test_slurm_allocation(system, monkeypatch, value, expected):
 
 ALLOCATE = """
 import json, mmap, os, sys
-from replay.limits import memory_limit
+from replay.system.limits import memory_limit
 before = memory_limit()
 shared = mmap.mmap(-1, 60_000_000)
 for _ in range(60):

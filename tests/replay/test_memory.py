@@ -7,8 +7,8 @@ import sys
 import psutil
 import pytest
 
-from replay import memory
-from replay.memory import MemoryMonitor, Trend
+from replay.system import memory
+from replay.system.memory import MemoryMonitor, Trend
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

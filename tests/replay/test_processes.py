@@ -133,7 +133,7 @@ def loaded():
     new = [module for name, module in sys.modules.items() if name not in before]
     names = {module.__name__.partition('.')[0] for module in new if getattr(module, '__file__', None)}
     return sorted(name for name in names - sys.stdlib_module_names if not name.startswith('_'))
-import replay.worker
+import replay.workers.worker
 print(*loaded())
 from replay import *
 print(*loaded())

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from replay import SavedReplayError
-from replay.checkpoint import saved_episodes
+from replay.persistence.checkpoint import saved_episodes
 from tests.replay.model import Writer, same, small_buffer
 
 

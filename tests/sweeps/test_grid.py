@@ -5,8 +5,8 @@ import pytest
 from drqv2.config import Config, compose, normalize_overrides
 from drqv2.envs import PAPER_TASKS
 from drqv2.errors import UserError
-from drqv2.monitoring.status import write_status
-from drqv2.storage.folder import RunFolder
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.status import write_status
 from drqv2.sweeps.folders import assign_folders, is_done
 from drqv2.sweeps.grid import expand
 

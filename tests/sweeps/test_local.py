@@ -13,11 +13,11 @@ import pytest
 
 from drqv2.config import read_run_config
 from drqv2.errors import Stopped, UserError
-from drqv2.monitoring.status import read_status, write_status
-from drqv2.storage.folder import RunFolder
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.status import read_status, write_status
 from drqv2.sweeps import local, planning
 from drqv2.sweeps.state import this_process
-from replay.limits import MemoryLimit
+from replay.system.limits import MemoryLimit
 from tests.cgroups import memory_cgroup
 from tests.sweeps.parts import attempts
 from tests.sweeps.sweeping import SMALL, rows, run_folder, sweep

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from drqv2.errors import UserError
-from drqv2.monitoring.status import read_status
+from drqv2.runs.status import read_status
 from drqv2.sweeps.slurm_queue import read_ticket
 from tests.sweeps.parts import attempts
 from tests.sweeps.sweeping import SLURM, SMALL, command, rows, run_folder, sweep

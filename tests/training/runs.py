@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
+from drqv2.api.run import train
 from drqv2.config import compose
-from drqv2.monitoring.csv_reading import read_table
-from drqv2.training.run import train
-from drqv2.training.state_copy import tensors_in
+from drqv2.runs.csv_reading import read_table
+from drqv2.runs.state_copy import tensors_in
 
 ROOT = Path(__file__).resolve().parents[2]
 PARTS = "tests.training.parts"

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from drqv2.errors import UserError
-from drqv2.monitoring.status import read_status
+from drqv2.runs.status import read_status
 from tests.cgroups import memory_cgroup
 from tests.training.runs import (
     ROOT,
@@ -63,7 +63,7 @@ def test_a_signal_to_the_whole_job_saves_and_stops(running, tmp_path):
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [("replay.worker", r"replay worker \d"), ("drqv2.evaluation.process", "the evaluation process")],
+    [("replay.workers.worker", r"replay worker \d"), ("drqv2.evaluation.process", "the evaluation process")],
 )
 def test_a_killed_child_fails_the_run_by_name(running, tmp_path, module, name):
     trainer, children = running("eval_process=true")
@@ -99,7 +99,7 @@ def test_a_leak_is_stopped_before_the_kernel_stops_it(tmp_path):
 
 
 def test_a_few_seeded_kills_change_nothing(tmp_path):
-    script = [sys.executable, ROOT / "scripts" / "crash_test.py", "--kills", "4", "--folder", tmp_path]
+    script = [sys.executable, ROOT / "scripts/benchmarks/crash_test.py", "--kills", "4", "--folder", tmp_path]
     result = subprocess.run(script, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "4 kills" in result.stdout

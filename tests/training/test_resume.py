@@ -16,9 +16,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from drqv2.config import compose, composition, resumed_values
 from drqv2.envs import Wrapper
 from drqv2.errors import Stopped, UserError
-from drqv2.monitoring.status import read_status
-from drqv2.storage import origin
-from drqv2.storage.folder import RunFolder
+from drqv2.runs import origin
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.status import read_status
 from tests.training.runs import PARTS, RENDERED, TINY, assert_same_run, results, resume, run, snapshot
 
 
@@ -170,6 +170,7 @@ def test_a_preset_added_later_changes_only_its_own_keys(first, again):
         "replay_buffer_num_workers": 0,
         "eval_process": False,
         "overlap_env": False,
+        "capture": False,
     }
 
 

@@ -1,0 +1,1 @@
+"""Training, evaluating and exporting as functions. The commands call these."""

@@ -1,0 +1,54 @@
+"""drqv2-export: a run's saved replay, in upstream's layout of one npz file per episode."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from drqv2.config import rules
+from drqv2.config.arguments import Key, parse_keys
+from drqv2.errors import UserError
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.upstream.episodes import write_episode
+from replay import SavedReplayError
+from replay.persistence.checkpoint import saved_episodes, saved_runs
+
+log = logging.getLogger(__name__)
+
+_KEYS = {
+    "run": Key(rules.path, None, "a run folder", True),
+    "out": Key(rules.path, None, "the folder to write to (the run's buffer/)", True),
+}
+
+
+def main(argv: Sequence[str]) -> None:
+    options = parse_keys(argv, _KEYS, "Export the replay of a run's latest snapshot as upstream's npz files.")
+    folder = RunFolder(Path(options["run"]))
+    out = Path(options["out"] or folder.path / "buffer")
+    log.info(f"Wrote {export_replay(folder, out):,} episodes to {out}")
+
+
+def export_replay(folder: RunFolder, out: Path) -> int:
+    """Write the episodes that the latest snapshot's buffer held, and return how many."""
+    from drqv2.runs import saved
+
+    snapshot = saved.load(folder.snapshot, saved.SNAPSHOT)
+    config, checkpoint = snapshot["config"], snapshot["replay"]
+    if not checkpoint:
+        raise UserError(
+            f"{folder.path} has no saved replay: it ran with snapshot.replay={config['snapshot']['replay']}"
+        )
+    if any(out.glob("*.npz")):
+        raise UserError(f"{out} already holds episodes; choose another out=FOLDER")
+    directory = folder.saved_replay(config["snapshot"]["replay_dir"], snapshot["run_id"])
+    finished = snapshot["progress"]["episode"]
+    try:
+        count = sum(
+            1 for _ in saved_runs(directory, checkpoint)
+        )  # also finds damage before anything is written
+        out.mkdir(parents=True, exist_ok=True)
+        for index, episode in enumerate(saved_episodes(directory, checkpoint), finished - count):
+            actions, rewards, discounts = (episode[name][1:] for name in ("action", "reward", "discount"))
+            write_episode(out, index, episode["frame"], actions, rewards, discounts, config["frame_stack"])
+    except SavedReplayError as error:
+        raise UserError(str(error)) from error
+    return count

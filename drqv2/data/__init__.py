@@ -1,0 +1,1 @@
+"""Replay batches on their way to the agent's device."""

@@ -1,0 +1,1 @@
+"""What a run reports as it goes: console, CSV, TensorBoard and video."""

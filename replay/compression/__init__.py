@@ -1,0 +1,1 @@
+"""Lossless frame coding, and the reference frames that it uses."""

@@ -1,0 +1,85 @@
+"""Lossless coding of single frames: zstd, with earlier frames as its dictionary (the reference).
+
+A frame depends on its reference alone, so any frame can be decoded without its neighbours.
+"""
+
+import numpy as np
+import zstandard
+
+from replay.system.region import Region
+
+_SHORTEST_MATCH = 6  # two pixels; shorter matches crowd out better ones, and each takes time to decode
+
+
+def _dictionary(reference: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(reference, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+
+
+def compressor(reference: bytes, level: int) -> zstandard.ZstdCompressor:
+    parameters = zstandard.ZstdCompressionParameters(compression_level=level, min_match=_SHORTEST_MATCH)
+    return zstandard.ZstdCompressor(dict_data=_dictionary(reference), compression_params=parameters)
+
+
+def _decompressor(reference: np.ndarray) -> zstandard.ZstdDecompressor:
+    return zstandard.ZstdDecompressor(dict_data=_dictionary(reference.tobytes()))
+
+
+def decode_run(packed: np.ndarray, sizes: np.ndarray, reference: np.ndarray, frame_bytes: int) -> np.ndarray:
+    """Frames that lie end to end and share a reference, as rows of raw bytes."""
+    decompress = _decompressor(reference).decompress
+    frames = np.empty((len(sizes), frame_bytes), np.uint8)
+    for frame, stored in zip(frames, np.split(packed, np.cumsum(sizes)[:-1]), strict=True):
+        frame[:] = stored if stored.size == frame_bytes else np.frombuffer(decompress(stored.data), np.uint8)
+    return frames
+
+
+class Decoder:
+    """Turns stored frames back into pixels, following the references in shared storage as they change."""
+
+    def __init__(self, storage: Region) -> None:
+        self._references = storage.arrays["references"]
+        self._sizes = storage.arrays["reference_sizes"]
+        self._writes = storage.arrays["reference_writes"]
+        # Every slot gets a full-sized copy now, so that memory does not grow as the slots fill.
+        self._decompressors = [_decompressor(reference) for reference in self._references]
+        self._loaded = np.zeros_like(self._writes)
+
+    def decode(
+        self,
+        source: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        slots: np.ndarray,
+        out: np.ndarray,
+        places: np.ndarray | None = None,
+    ) -> None:
+        """Write frame i, which lies at `offsets[i]` in `source`, to `out[places[i]]` (default `out[i]`)."""
+        for slot in np.flatnonzero(self._loaded != self._writes):
+            self._decompressors[slot] = _decompressor(self._references[slot, : self._sizes[slot]])
+            self._loaded[slot] = self._writes[slot]
+        decompress = [decompressor.decompress for decompressor in self._decompressors]
+        frame_bytes = out.shape[1]
+        stored, target = source.data, out.reshape(-1).data
+        starts = (np.arange(len(offsets)) if places is None else places) * frame_bytes
+        raw = sizes == frame_bytes
+        if raw.any():
+            _copy(stored, offsets[raw], target, starts[raw], frame_bytes)
+
+        # In the order of storage, a frame wanted twice is decoded once and one reference is hot at a time.
+        order = np.flatnonzero(~raw)
+        order = order[np.argsort(offsets[order])]
+        jobs = (column[order].tolist() for column in (offsets, sizes, slots, starts))
+        previous, frame = -1, b""
+        for offset, size, slot, start in zip(*jobs, strict=True):
+            if offset != previous:
+                previous, frame = offset, decompress[slot](stored[offset : offset + size])
+            target[start : start + frame_bytes] = frame
+
+
+def _copy(source: memoryview, offsets: np.ndarray, target: memoryview, starts: np.ndarray, size: int) -> None:
+    """Frames that are neighbours on both sides, as most of a stack's are, go in one copy."""
+    apart = (np.diff(offsets) != size) | (np.diff(starts) != size)
+    edges = np.concatenate([[0], np.flatnonzero(apart) + 1, [len(offsets)]])
+    jobs = offsets[edges[:-1]].tolist(), starts[edges[:-1]].tolist(), (np.diff(edges) * size).tolist()
+    for offset, start, length in zip(*jobs, strict=True):
+        target[start : start + length] = source[offset : offset + length]

@@ -1,0 +1,1 @@
+"""The ring, its layout, the open episode and sampling."""

@@ -1,0 +1,1 @@
+"""Saving the replay as it fills, and reading it back."""

@@ -1,0 +1,1 @@
+"""Shared memory, limits, memory probes, child processes and signals."""

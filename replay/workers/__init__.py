@@ -1,0 +1,1 @@
+"""The processes that decode batches, and the writer's side of them."""
