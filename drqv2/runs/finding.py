@@ -1,0 +1,29 @@
+"""Find the run folders under a folder, for status, sweeps, evaluation and reports alike."""
+
+import os
+from pathlib import Path
+
+_RUN_FILES = {"status.json", "train.csv", "eval.csv"}
+
+
+def find_runs(root: Path) -> list[Path]:
+    """Return every run folder at or under `root`, ours or upstream's, once and in sorted order.
+
+    A run inside another run's folder counts, and links are followed. Hidden folders are skipped,
+    because a sweep keeps its source and its abandoned attempts in them.
+    """
+    runs, seen = [], set()
+    for name, children, files in os.walk(root, followlinks=True):
+        folder = Path(name)
+        if folder.resolve() in seen:
+            children.clear()
+            continue
+        seen.add(folder.resolve())
+        if _RUN_FILES.intersection(files) or (
+            ".hydra" in children and (folder / ".hydra/config.yaml").is_file()
+        ):
+            runs.append(folder)
+        # Real folders come first, so that a link such as `latest` does not lend a run its name.
+        visible = (child for child in children if not child.startswith("."))
+        children[:] = sorted(visible, key=lambda child: (folder / child).is_symlink())
+    return sorted(runs)
