@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from drqv2.analysis.curves import Curve
-from drqv2.config import learning_settings, read_run_config
+from drqv2.config import read_run_config
 from drqv2.errors import UserError
 from drqv2.runs.csv_reading import ends_mid_line, read_table
 from drqv2.runs.status import is_silent
@@ -24,8 +24,7 @@ class Run:
     folder: Path
     task: str
     seed: str
-    experiment: str
-    settings: dict[str, Any]  # those that change learning
+    config: dict[str, Any]
     status: dict[str, Any]  # empty for upstream's runs
     returns: Curve
     returns_by_hour: Curve
@@ -77,8 +76,7 @@ def read_run(folder: Path) -> Run:
         folder=folder,
         task=str(config["task_name"]),
         seed=str(config.get("seed")),
-        experiment=str(config.get("experiment", "exp")),
-        settings=learning_settings(config),
+        config=config,
         status=_read_status(folder / "status.json"),
         returns=Curve.from_rows(evaluations, "frame", "episode_reward"),
         returns_by_hour=Curve.from_rows(evaluations, "total_time", "episode_reward", x_unit=3600),

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from drqv2.analysis.curves import common_end, values_at
 from drqv2.analysis.estimates import Estimate, iqm_difference, iqm_interval, summarise
-from drqv2.analysis.groups import Group, changes_from_paper, describe
+from drqv2.analysis.grouping import changes_from_paper, describe
+from drqv2.analysis.groups import Group
 from drqv2.analysis.marks import greatest_return, marks
 from drqv2.analysis.published import Published
 from drqv2.analysis.runs import Run
@@ -40,7 +41,9 @@ class Study:
     def verdicts(self) -> dict[tuple[str, Group], Verdict]:
         return {
             (task, group): judge(
-                group.returns(task), self.published.get(task), describe(changes_from_paper(group.on(task)[0]))
+                group.returns(task),
+                self.published.get(task),
+                describe(changes_from_paper(group.on(task)[0].config)),
             )
             for task in self.tasks
             for group in self.groups_on(task)

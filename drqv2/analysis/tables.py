@@ -9,7 +9,8 @@ from typing import Any
 
 from drqv2.analysis.curves import common_end, values_at
 from drqv2.analysis.estimates import Estimate, mean_interval, summarise
-from drqv2.analysis.groups import Group, describe
+from drqv2.analysis.grouping import describe
+from drqv2.analysis.groups import Group
 from drqv2.analysis.study import Study
 from drqv2.analysis.verdict import Comparison
 

@@ -11,6 +11,11 @@ from drqv2.runs.files import replacing, sync
 Row = Mapping[str, float]
 
 
+def as_text(cell: str) -> str:
+    """Return a CSV cell that no spreadsheet runs as a formula: `=1+1` gets a leading apostrophe."""
+    return f"'{cell}" if cell.lstrip().lstrip("'").startswith(("=", "+", "-", "@")) else cell
+
+
 class Table:
     """Rows go to the file as they come. A row may bring new columns."""
 
