@@ -8,7 +8,7 @@ from replay import _moved  # noqa: F401 (installs the old import paths)
 if TYPE_CHECKING:
     from replay.buffer import ReplayBuffer, ReplayShrunkWarning, Stats
     from replay.core.layout import Layout
-    from replay.core.sampling import Batch, NothingToSampleError
+    from replay.core.sampling import Batch, Draw, NothingToSampleError
     from replay.persistence.journal import SavedReplayError
     from replay.settings import Settings
     from replay.system.memory import MemoryMonitor
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Draw",
     "Layout",
     "MemoryMonitor",
     "NothingToSampleError",
@@ -30,6 +31,7 @@ __all__ = [
 # Resolved on first use, so that a worker process loads NumPy and the codec and nothing else.
 _MODULES = {
     "Batch": "core.sampling",
+    "Draw": "core.sampling",
     "Layout": "core.layout",
     "MemoryMonitor": "system.memory",
     "NothingToSampleError": "core.sampling",

@@ -1,7 +1,7 @@
 """The replay buffer."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from replay.core.checks import StepChecks
 from replay.core.layout import Layout
 from replay.core.open_episode import Encoder, OpenEpisode
-from replay.core.sampling import Batch
+from replay.core.sampling import Batch, Draw
 from replay.core.store import Store
 from replay.persistence.checkpoint import FORMAT, Checkpoint
 from replay.settings import Settings
@@ -134,13 +134,41 @@ class ReplayBuffer:
         episode = self._episode(env)
         if episode.steps:
             self._commit(episode)
+        self.discard_episode(env)
+
+    def discard_episode(self, env: int = 0) -> None:
+        """Forget the open episode, if there is one. With `sample_unfinished`, its steps so far stay."""
+        episode = self._episode(env)
         episode.clear()
         episode.is_open = False
 
     @uninterrupted
     def sample(self) -> Batch:
         """The next batch. Its pixels are a view of a batch slot, valid until the next call."""
-        return self._parts.loader.next()
+        return self._parts.loader.sample()
+
+    @uninterrupted
+    def draw(self) -> Draw:
+        """Take the next batch as row numbers, for a caller that keeps the images. Nothing is decoded."""
+        return self._parts.loader.draw()
+
+    def peek(self) -> Draw:
+        """What `draw` would return, without taking that batch."""
+        return self._parts.loader.peek()
+
+    @property
+    def held_rows(self) -> range:
+        """The rows now held. Every image that joins the buffer, a reset's included, gets the next number."""
+        ring = self._parts.store.ring
+        return range(ring.tail, ring.head)
+
+    def images(self, rows: ArrayLike) -> np.ndarray:
+        """Decode the images of held rows, as uint8 (*rows.shape, *frame_shape). Others raise `IndexError`."""
+        rows, held = np.asarray(rows), self.held_rows
+        if rows.size and (rows.dtype.kind not in "iu" or rows.min() < held.start or rows.max() >= held.stop):
+            raise IndexError(f"rows must be whole numbers in {held}, the rows now held")
+        images = self._parts.store.images(rows.astype(np.int64).reshape(-1))
+        return images.reshape(*rows.shape, *self.settings.frame_shape)
 
     def __len__(self) -> int:
         return self._parts.store.ring.transitions
@@ -169,6 +197,13 @@ class ReplayBuffer:
     def check_workers(self) -> None:
         """Raise `WorkerError` if a worker has died. `add` and `sample` do so too."""
         self._parts.pool.check()
+
+    def while_waiting(self, check: Callable[[], object]) -> None:
+        """Call `check` ten times a second during any wait for a worker, so that it can raise to end the wait.
+
+        The buffer stays whole. `checkpoint`, `sync` and `close` never wait for a worker's answer.
+        """
+        self._parts.pool.while_waiting = check
 
     def checkpoint(self) -> Checkpoint:
         """Plain values that `restore` turns back into the present contents. Open episodes are not in it."""

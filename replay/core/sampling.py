@@ -34,8 +34,12 @@ class Batch:
 
 
 class Draw(NamedTuple):
-    frame_rows: np.ndarray  # (2, batch, frame_stack): the rows of obs and of next_obs
-    fields: dict[str, Any]  # the rest of the Batch
+    """A batch without its pixels."""
+
+    rows: np.ndarray
+    """int64 (2, batch_size, frame_stack): the rows whose images make up `obs`, and `next_obs`."""
+    fields: dict[str, Any]
+    """The other fields of the `Batch`, by name."""
 
 
 class Sampler:

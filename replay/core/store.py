@@ -53,6 +53,11 @@ class Store:
             run = run._replace(packed=frames.reshape(-1), sizes=np.full_like(run.sizes, size))
         self.ring.append(run)
 
+    def images(self, rows: np.ndarray) -> np.ndarray:
+        images = np.empty((len(rows), self._settings.frame_bytes), np.uint8)
+        self.decoder.decode(self.ring.arena, *self.ring.locate(rows), images)
+        return images
+
     def checkpoint(self) -> dict[str, Any]:
         return {
             "format": FORMAT,

@@ -9,53 +9,66 @@ from replay.core.sampling import Batch, Draw, NothingToSampleError, Sampler
 from replay.system.region import Region
 from replay.workers.pool import Pool
 
-_MOST_DRAWS_AT_ONCE = 16
+_MAX_DRAWS_AT_ONCE = 16
 
 
 class Loader:
+    """Serves batch number `served` next, either decoded (`sample`) or as row numbers (`draw`)."""
+
     def __init__(self, layout: Layout, ring: Ring, slots: Region, pool: Pool) -> None:
         s = layout.settings
         self._ring, self._pool, self._sampler = ring, pool, Sampler(s, ring)
         self._slots, self._slot_count = slots.arrays, layout.slots
         self._pixel_shape = (2, s.batch_size, s.frame_stack, *s.frame_shape)
-        self._under_way: deque[Draw] = deque()
-        self._drawn: deque[Draw] = deque()  # those that come after them
-        self._started = 0  # since the contents last changed
+        self._draws: deque[Draw] = deque()  # of batches `served`, `served + 1` and so on
+        self._decoding = 0  # how many of them have been given a slot
+        self._drawn = 0  # since the contents last changed
         self._slot = 0  # where the next batch goes
+        self._wants_pixels = False  # whether the last batch was decoded
         self.served = 0
 
-    def next(self) -> Batch:
-        # The last batch's slot is free from here on. Asking for it before waiting keeps the workers busy.
-        while len(self._under_way) < self._slot_count:
-            self._start()
+    def sample(self) -> Batch:
+        # The last batch's slot is free from here on. Refilling it before waiting keeps the workers busy.
+        while self._decoding < self._slot_count:
+            self._start_decoding()
         self._pool.wait(all_but=self._slot_count - 1)
         obs, next_obs = self._slots["frames"][self._slot].reshape(self._pixel_shape)
         self._slot = (self._slot + 1) % self._slot_count
+        self._decoding -= 1
+        self._wants_pixels = True
         self.served += 1
-        return Batch(obs=obs, next_obs=next_obs, **self._under_way.popleft().fields)
+        return Batch(obs=obs, next_obs=next_obs, **self._draws.popleft().fields)
+
+    def draw(self) -> Draw:
+        self.peek()
+        self._pool.wait()
+        self._decoding, self._wants_pixels = 0, False
+        self.served += 1
+        return self._draws.popleft()
+
+    def peek(self, ahead: int = 0) -> Draw:
+        if ahead == len(self._draws):
+            # Draws are cheaper together, but a change of the contents wastes them, so the count grows slowly.
+            count = min(max(self._drawn // 2, 1), _MAX_DRAWS_AT_ONCE)
+            self._draws.extend(self._sampler.draw(self.served + ahead + i) for i in range(count))
+            self._drawn += count
+        return self._draws[ahead]
 
     def prefetch(self) -> None:
-        if self._slot_count > 1 and self.served and not self._under_way:
-            with suppress(NothingToSampleError):  # said when the batch is asked for
-                self._start()
+        if self._slot_count > 1 and self._wants_pixels and not self._decoding:
+            with suppress(NothingToSampleError):  # raised again when the batch is asked for
+                self._start_decoding()
 
     def discard_prefetch(self) -> None:
-        """Call before the contents change: they must not be read meanwhile, and the draw is out of date."""
+        """Call before the contents change: no worker may be reading them, and the draws become stale."""
         self._pool.wait()
-        self._under_way.clear()
-        self._drawn.clear()
-        self._started = 0
+        self._draws.clear()
+        self._decoding = self._drawn = 0
 
-    def _start(self) -> None:
-        ahead = len(self._under_way)
-        if not self._drawn:
-            # A draw costs mostly cache misses, which several share. The count grows while the contents stand.
-            count = min(max(self._started // 2, 1), _MOST_DRAWS_AT_ONCE)
-            self._drawn.extend(self._sampler.draw(self.served + ahead + i) for i in range(count))
-        draw, slot = self._drawn.popleft(), (self._slot + ahead) % self._slot_count
-        self._started += 1
-        sources = self._ring.locate(draw.frame_rows.reshape(-1))
+    def _start_decoding(self) -> None:
+        draw, slot = self.peek(self._decoding), (self._slot + self._decoding) % self._slot_count
+        sources = self._ring.locate(draw.rows.reshape(-1))
         for name, values in zip(("offset", "size", "reference"), sources, strict=True):
             self._slots[name][slot] = values
         self._pool.start_filling(slot)
-        self._under_way.append(draw)
+        self._decoding += 1

@@ -2,7 +2,9 @@
 
 import json
 import os
+import select
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from subprocess import Popen
 
@@ -10,6 +12,8 @@ from replay.compression.codec import Decoder
 from replay.system.children import describe_exit, start_child, stop_child
 from replay.system.region import Region
 from replay.workers.shard import DONE, Shard
+
+_CHECK_MILLISECONDS = 100
 
 
 class WorkerError(RuntimeError):
@@ -22,6 +26,7 @@ class Pool:
     def __init__(self, storage: Region, slots: Region, decoder: Decoder, count: int) -> None:
         self._whole = Shard(storage, slots, decoder, 0, 1)
         self._workers: list[Popen[bytes]] = []
+        self.while_waiting: Callable[[], object] = lambda: None
         self.close = weakref.finalize(self, _stop, self._workers, os.getpid())
         regions = {"storage": storage.describe(), "slots": slots.describe()}
         for number in range(count):
@@ -48,14 +53,18 @@ class Pool:
     def wait(self, all_but: int = 0) -> None:
         """Until the slots asked for are filled, except for the `all_but` newest."""
         while len(self._busy) > all_but * len(self._workers):
-            worker = self._busy[0]
+            worker, answers = self._busy[0], select.poll()
             assert worker.stdout
-            # Anything else is text, printed by whatever the user's Python runs at start-up.
-            while (reply := worker.stdout.read(1)) != DONE:
-                if not reply:
-                    worker.wait()
-                    self.check()
-            self._busy.pop(0)
+            answers.register(worker.stdout, select.POLLIN)
+            while not answers.poll(_CHECK_MILLISECONDS):
+                self.check()
+                self.while_waiting()
+            # Any other byte is text, printed by whatever the user's Python runs at start-up.
+            if (reply := worker.stdout.read(1)) == DONE:
+                self._busy.pop(0)
+            elif not reply:
+                worker.wait()
+                self.check()
 
     def check(self) -> None:
         for number, worker in enumerate(self._workers):

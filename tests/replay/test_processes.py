@@ -78,7 +78,7 @@ def test_workers_ignore_the_signals_of_a_job_and_text_printed_at_their_start(tmp
     (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster.', flush=True)")
     monkeypatch.syspath_prepend(tmp_path)
     with small_buffer(num_workers=1) as buffer:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
             os.kill(buffer.worker_pids[0], number)
         exercise(buffer)
 

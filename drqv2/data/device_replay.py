@@ -1,0 +1,133 @@
+"""The replay as the training loop uses it: environment steps in, batches on the agent's device out."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from drqv2.agent import Batch, stack_channels
+from drqv2.data.cache import ImageCache, cache_bytes
+from drqv2.data.transfer import PinnedSlots, send_together
+from drqv2.envs import Step
+from replay import Draw, ReplayBuffer
+
+log = logging.getLogger(__name__)
+
+
+class DeviceReplay:
+    """Stores steps in a `ReplayBuffer` and returns its batches as tensors on a device.
+
+    Batches have the same values and strides with and without the cache. If the cache cannot be allocated, or
+    its first batch differs from the buffer's, one warning is logged and batches are decoded instead.
+
+    Args:
+        buffer: Holds the transitions and draws the indices. It may already be filled, as by `restore`.
+        device: Where the batches go.
+        cache: Keep a raw copy of the held images on the device, so that no batch is decoded.
+    """
+
+    def __init__(self, buffer: ReplayBuffer, device: torch.device, *, cache: bool) -> None:
+        self.buffer, self.device = buffer, device
+        self._cache: ImageCache | None = None
+        self._cache_checked = False
+        self._pinned_slots: PinnedSlots | None = None
+        if cache:
+            try:
+                self._cache = ImageCache(buffer, device)
+            except (MemoryError, RuntimeError) as error:  # torch raises RuntimeError when it has no memory
+                size = cache_bytes(buffer.layout) / 1e9
+                self._drop_cache(f"its {size:.3g} GB cannot be allocated on {device} ({_first_line(error)})")
+
+    @property
+    def cached(self) -> bool:
+        """Whether the cache is in use now."""
+        return self._cache is not None
+
+    def __len__(self) -> int:
+        """The number of transitions held, of finished episodes."""
+        return len(self.buffer)
+
+    def start_episode(self, step: Step) -> None:
+        """Begin an episode with what a reset returned. An episode that is still open is discarded."""
+        self.buffer.discard_episode()
+        self.buffer.start_episode(step.frame, extras=self._extras(step))
+        if self._cache:
+            self._cache.start_episode(step.frame)
+
+    def add(self, action: np.ndarray, step: Step) -> None:
+        """Store an action and the step that it led to. Raises `ValueError` if either is malformed."""
+        next_row = self.buffer.held_rows.stop
+        self.buffer.add(step.frame, action, step.reward, step.discount, step.last, extras=self._extras(step))
+        if self._cache:
+            self._cache.add(step.frame, joined=range(next_row, self.buffer.held_rows.stop))
+
+    def sample(self) -> Batch:
+        """The next batch. Raises `replay.NothingToSampleError` until a long enough episode has ended."""
+        if not self._cache:
+            return self._decoded_batch()
+        if not self._cache_checked:
+            return self._checked_batch(self._cache)
+        return self._cached_batch(self._cache, self.buffer.draw())
+
+    def close(self) -> None:
+        """Free the cache and unpin the batch slots. The buffer stays open."""
+        slots, self._pinned_slots, self._cache = self._pinned_slots, None, None
+        if slots:
+            slots.close()
+
+    def _extras(self, step: Step) -> dict[str, np.ndarray]:
+        return {name: step.extras[name] for name in self.buffer.settings.extra_fields}
+
+    def _cached_batch(self, cache: ImageCache, draw: Draw) -> Batch:
+        indices, *values = send_together([cache.indices(draw.rows), *_values(draw.fields)], self.device)
+        return _batch(*cache.gather(indices), values, draw.fields)
+
+    def _decoded_batch(self) -> Batch:
+        if self._pinned_slots:
+            self._pinned_slots.wait()
+        elif self.device.type == "cuda":
+            self._pinned_slots = PinnedSlots(self.buffer.batch_slots, self.device)
+        batch = self.buffer.sample()
+        images = [torch.from_numpy(batch.obs), torch.from_numpy(batch.next_obs)]
+        obs, next_obs = map(stack_channels, self._pinned_slots.send(images) if self._pinned_slots else images)
+        return _batch(obs, next_obs, send_together(_values(vars(batch)), self.device), vars(batch))
+
+    def _checked_batch(self, cache: ImageCache) -> Batch:
+        """The buffer's next batch, after comparing the cache's version of it."""
+        draw, decoded = self.buffer.peek(), self._decoded_batch()
+        try:
+            if not all(map(_identical, _tensors(self._cached_batch(cache, draw)), _tensors(decoded))):
+                self._drop_cache("its first batch differs from the buffer's")
+        except (MemoryError, RuntimeError) as error:
+            self._drop_cache(f"its first batch failed ({_first_line(error)})")
+        self._cache_checked = True
+        return decoded
+
+    def _drop_cache(self, reason: str) -> None:
+        self._cache = None
+        log.warning(f"the device cache is off, because {reason}; batches are decoded, with the same results")
+
+
+def _values(fields: Mapping[str, Any]) -> list[np.ndarray]:
+    return [fields["action"], fields["reward"], fields["discount"], *fields["extras"].values()]
+
+
+def _batch(obs: Tensor, next_obs: Tensor, values: list[Tensor], fields: Mapping[str, Any]) -> Batch:
+    action, reward, discount, *extras = values
+    return Batch(obs, action, reward, discount, next_obs, dict(zip(fields["extras"], extras, strict=True)))
+
+
+def _tensors(batch: Batch) -> list[Tensor]:
+    return [*batch[:5], *batch.extras.values()]
+
+
+def _identical(a: Tensor, b: Tensor) -> bool:
+    """Compares bytes, because an extra field may hold NaN."""
+    return a.stride() == b.stride() and a.cpu().numpy().tobytes() == b.cpu().numpy().tobytes()
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
