@@ -28,23 +28,26 @@ class _Console(logging.Handler):
 
 @contextmanager
 def _handling(handler: logging.Handler) -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in _LOGGERS]
-    for logger in loggers:
-        logger.setLevel(logging.INFO)
+    levels = {logger: logger.level for logger in map(logging.getLogger, _LOGGERS)}
+    for logger in levels:
+        logger.setLevel(logger.level or logging.INFO)
         logger.addHandler(handler)
     try:
         yield
     finally:
-        for logger in loggers:
+        for logger, level in levels.items():
+            logger.setLevel(level)
             logger.removeHandler(handler)
         with suppress(OSError):
             handler.close()
 
 
 @contextmanager
-def logging_to_console() -> Iterator[None]:
+def logging_to_console(unless_configured: bool = False) -> Iterator[None]:
+    """Print the package's messages. With `unless_configured`, leave them to the caller's own handlers."""
     tqdm.set_lock(threading.RLock())  # its default is multiprocessing's, which a kill can leak
-    with _handling(_Console()):
+    has_console = unless_configured and logging.getLogger(_LOGGERS[0]).hasHandlers()
+    with _handling(logging.NullHandler() if has_console else _Console()):
         yield
 
 
