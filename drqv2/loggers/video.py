@@ -1,4 +1,4 @@
-"""Videos. An mp4's frames stream to ffmpeg, which encodes in a process of its own."""
+"""Videos. An mp4's images stream to ffmpeg, which encodes in a process of its own."""
 
 import logging
 from contextlib import suppress
@@ -13,6 +13,7 @@ VIDEO_SIZE = 256
 FRAMES_PER_SECOND = 20
 
 log = logging.getLogger(__name__)
+_warned_folders: set[Path] = set()
 
 
 def wants_video(config: Config, first_frame: int, frames: int) -> bool:
@@ -25,7 +26,10 @@ def wants_video(config: Config, first_frame: int, frames: int) -> bool:
 
 
 class Video:
-    """Appears at `path` only when complete; with no path, does nothing. A failure costs only the video."""
+    """Writes images to an mp4 or gif, which appears at `path` once it is complete.
+
+    With no path it does nothing. A failure never raises: it is warned of once for each folder.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
@@ -45,7 +49,7 @@ class Video:
             if self._writer is None:
                 self._writer = _open(_partial(self.path))
             self._writer.append_data(image.take(rows, axis=0).take(columns, axis=1))
-        except (OSError, RuntimeError) as error:
+        except Exception as error:
             self._give_up(error)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -60,15 +64,18 @@ class Video:
             self._writer.close()
             _partial(self.path).replace(self.path)
             self.path = self._writer = None
-        except (OSError, RuntimeError) as error:
+        except Exception as error:
             self._give_up(error)
 
     def _give_up(self, error: Exception) -> None:
-        log.warning(f"cannot write {self.path}: {str(error).strip().splitlines()[0]}")
+        if self.path and self.path.parent not in _warned_folders:
+            _warned_folders.add(self.path.parent)
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            log.warning(f"cannot write the video {self.path}: {cause}")
         self._discard()
 
     def _discard(self) -> None:
-        with suppress(OSError, RuntimeError):
+        with suppress(Exception):
             if self._writer is not None:
                 self._writer.close()
         with suppress(OSError):
@@ -88,4 +95,10 @@ def _open(path: Path) -> Any:
     if path.suffix == ".gif":
         return imageio.get_writer(path, duration=1000 / FRAMES_PER_SECOND, loop=0)
     options = ["-preset", "veryfast", "-threads", "1"]
-    return imageio.get_writer(path, fps=FRAMES_PER_SECOND, output_params=options, ffmpeg_log_level="quiet")
+    return imageio.get_writer(
+        path,
+        "FFMPEG",  # type: ignore[arg-type]
+        fps=FRAMES_PER_SECOND,
+        output_params=options,
+        ffmpeg_log_level="quiet",
+    )

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+import shlex
 import subprocess
 from contextlib import suppress
 from importlib import metadata
@@ -26,9 +27,17 @@ def code_origin() -> dict[str, str]:
         for path in sorted((SOURCE_ROOT / package).rglob("*.py")):
             source.update(path.read_bytes())
     digest = source.hexdigest()[:12]
-    commit, diff = _git("rev-parse", "HEAD").strip(), _git("diff", "HEAD")
+    commit, diff = _git("rev-parse", "HEAD").strip() or _installed_commit(), _git("diff", "HEAD")
     label = f"{commit[:12]}+dirty.{digest}" if diff else commit[:12] or f"source.{digest}"
     return {"commit": commit, "diff": diff[:_LONGEST_DIFF], "digest": digest, "label": label}
+
+
+def train_command() -> str:
+    """The command that trains with this code, as it is typed in the working directory."""
+    script = SOURCE_ROOT / "train.py"
+    if not (script.exists() and (SOURCE_ROOT / "cfgs").is_dir()):  # an installed package has neither
+        return "drqv2-train"
+    return f"python {'train.py' if Path('train.py').resolve() == script else shlex.quote(str(script))}"
 
 
 def package_versions() -> dict[str, str]:
@@ -52,6 +61,14 @@ def simulator_change(origin: dict[str, Any]) -> str | None:
         if then.get(name) != now.get(name)
     ]
     return f"was trained with {' and '.join(changes)}; the physics and pixels may differ" if changes else None
+
+
+def _installed_commit() -> str:
+    """The commit that pip recorded (PEP 610), if it installed this copy from a git URL."""
+    for package in metadata.distributions(name="drqv2", path=[str(SOURCE_ROOT)]):
+        source = json.loads(package.read_text("direct_url.json") or "{}")
+        return source.get("vcs_info", {}).get("commit_id", "")
+    return ""
 
 
 def _git(*arguments: str) -> str:
