@@ -1,18 +1,21 @@
 """DeepMind Control from pixels. Importing this package loads no simulator; `make_env` does."""
 
 from drqv2.envs.allowances import bytes_per_frame
+from drqv2.envs.checks import CheckedEnvironment
 from drqv2.envs.factory import make_env
 from drqv2.envs.frame_stack import FrameStack
-from drqv2.envs.interface import Environment, Step
+from drqv2.envs.interface import Environment, PhysicsDivergenceError, Step
 from drqv2.envs.rendering import Renderer, choose_renderer
 from drqv2.envs.tasks import PAPER_TASKS, action_size, canonical_task_name, default_episode_frames
 from drqv2.envs.wrappers import ColorTint, Wrapper
 
 __all__ = [
     "PAPER_TASKS",
+    "CheckedEnvironment",
     "ColorTint",
     "Environment",
     "FrameStack",
+    "PhysicsDivergenceError",
     "Renderer",
     "Step",
     "Wrapper",

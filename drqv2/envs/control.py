@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from drqv2.envs.cameras import VIDEO_SIZE, Cameras
-from drqv2.envs.interface import Step
+from drqv2.envs.interface import PhysicsDivergenceError, Step
 from drqv2.envs.simulator import PhysicsError, load_simulator, quiet_logging
 from drqv2.envs.tasks import Task
 from drqv2.errors import DivergenceError
@@ -56,14 +56,20 @@ class ControlEnvironment:
         """Simulated time that one action lasts."""
         return self._simulator.control_timestep() * self._action_repeat
 
-    def reset(self) -> Step:
+    def skip_episode(self) -> None:
+        """Draw what `reset` draws, without rendering. A task draws nothing during an episode."""
+        self._frames_left = 0
         try:
             with quiet_logging():
                 self._simulator.reset()
         except PhysicsError as error:
-            raise DivergenceError(f"the physics diverged during a reset: {error}") from error
-        if self.physics is not self._adopted_physics:
-            self._adopt_physics()
+            raise PhysicsDivergenceError(f"the physics diverged during a reset: {error}") from error
+        finally:
+            if self.physics is not self._adopted_physics:
+                self._adopt_physics()
+
+    def reset(self) -> Step:
+        self.skip_episode()
         self._frames_left = self._episode_frames
         return self._observe(reward=0.0, discount=1.0, frames=0)
 
@@ -77,7 +83,7 @@ class ControlEnvironment:
                 outcome = self._simulator.step(control)
             except PhysicsError as error:
                 self._frames_left = 0
-                raise DivergenceError(f"the physics diverged: {error}") from error
+                raise PhysicsDivergenceError(f"the physics diverged: {error}") from error
             reward += discount * float(outcome.reward)
             discount *= float(outcome.discount)
             frames += 1

@@ -4,6 +4,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from drqv2.errors import DivergenceError
+
+
+class PhysicsDivergenceError(DivergenceError):
+    """The simulation blew up. That episode is over, and the environment works again after `reset()`."""
+
 
 class Step(NamedTuple):
     """What a reset or an action led to. The arrays belong to the caller."""
@@ -28,7 +34,7 @@ class Environment(Protocol):
     def reset(self) -> Step: ...
 
     def step(self, action: np.ndarray) -> Step:
-        """Take an action in [-1, 1]. Raises `DivergenceError` if the physics blows up."""
+        """Take an action in [-1, 1]. Raises `PhysicsDivergenceError` if the physics blows up."""
 
     def seed(self, seed: int) -> None:
         """Make the episodes from the next reset on depend on `seed` alone."""

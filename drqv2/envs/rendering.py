@@ -36,6 +36,7 @@ class _ProbeError(Exception):
 
 _lock = threading.Lock()
 _chosen: Renderer | None = None
+_variables: dict[str, str] = {}  # the environment variables that select it
 
 
 def choose_renderer(cuda_device: int | None = None) -> Renderer:
@@ -48,6 +49,10 @@ def choose_renderer(cuda_device: int | None = None) -> Renderer:
     with _lock:
         if _chosen is None:
             _chosen = _find_renderer(cuda_device)
+        # At every call, because the Python API restores the environment variables when it returns.
+        os.environ.update(_variables)
+        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        os.environ.setdefault("LP_NUM_THREADS", str(min(cpus, MAX_SOFTWARE_THREADS) if cpus > 1 else 0))
         return _chosen
 
 
@@ -64,8 +69,7 @@ def _find_renderer(cuda_device: int | None) -> Renderer:
             except _ProbeError as error:
                 failures[backend] = f"{backend}: {error}"
                 continue
-            os.environ.update(variables)
-            _export(backend, found.get("egl_device"))
+            _variables.update(variables | _selecting_variables(backend, found.get("egl_device")))
             software = any(word in found["name"].lower() for word in SOFTWARE_RENDERERS)
             return Renderer(backend, found["name"], software)
 
@@ -106,13 +110,12 @@ def _probe(backend: str, variables: dict[str, str], cuda_device: int | None) -> 
     return json.loads(child.stdout.splitlines()[-1])
 
 
-def _export(backend: str, egl_device: int | None) -> None:
-    os.environ["MUJOCO_GL"] = backend
-    if backend != "glfw":
-        os.environ["PYOPENGL_PLATFORM"] = backend  # dm_control refuses any other value
-    if egl_device is not None:
-        os.environ["MUJOCO_EGL_DEVICE_ID"] = str(egl_device)
+def _selecting_variables(backend: str, egl_device: int | None) -> dict[str, str]:
+    """Return the environment variables that make dm_control use this backend and device."""
     # Render on the calling thread. dm_control's own render thread is gone by the time it cleans up at exit.
-    os.environ["DISABLE_RENDER_THREAD_OFFLOADING"] = "1"
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    os.environ.setdefault("LP_NUM_THREADS", str(min(cpus, MAX_SOFTWARE_THREADS) if cpus > 1 else 0))
+    variables = {"MUJOCO_GL": backend, "DISABLE_RENDER_THREAD_OFFLOADING": "1"}
+    if backend != "glfw":
+        variables["PYOPENGL_PLATFORM"] = backend  # dm_control refuses any other value
+    if egl_device is not None:
+        variables["MUJOCO_EGL_DEVICE_ID"] = str(egl_device)
+    return variables

@@ -23,6 +23,12 @@ class Wrapper:
         self._depth: int = env._depth + 1 if isinstance(env, Wrapper) else 1
         self._seed_rng(0)
 
+    def __getattr__(self, name: str) -> Any:
+        # Not properties, so that a subclass may assign these names.
+        if name in ("physics", "step_seconds", "frame"):
+            return getattr(self.env, name)
+        return object.__getattribute__(self, name)
+
     def begin_episode(self) -> None:
         """Called before each reset."""
 

@@ -1,0 +1,82 @@
+"""Checks what the outermost wrapper returns, before it reaches the replay, the agent or a score."""
+
+from typing import Any
+
+import numpy as np
+
+from drqv2.envs.interface import Environment, Step
+from drqv2.envs.wrappers import Wrapper
+from drqv2.errors import DivergenceError, UserError
+
+_LARGEST_REWARD = float(np.finfo(np.float32).max)  # the replay stores float32
+
+
+class CheckedEnvironment:
+    """Stands in for `env`, with the same attributes and the same `state_dict`, and checks every `Step`.
+
+    `reset` and `step` raise `DivergenceError` for a reward that is not finite, and `UserError` for a
+    discount outside [0, 1] or an image that is not uint8 of shape `frame_shape`. The message names the
+    wrappers.
+    """
+
+    def __init__(self, env: Environment) -> None:
+        self._env: Environment = env._env if isinstance(env, CheckedEnvironment) else env
+        self._image_shape = tuple(env.frame_shape)
+        self._layers = [self._env]  # from the outermost wrapper to the task
+        while (inner := getattr(self._layers[-1], "env", None)) is not None:
+            self._layers.append(inner)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_env"), name)
+
+    def reset(self) -> Step:
+        return self._check_image(self._env.reset())
+
+    def step(self, action: np.ndarray) -> Step:
+        step = self._check_image(self._env.step(action))
+        if not abs(self._number("reward", step.reward)) <= _LARGEST_REWARD:
+            raise DivergenceError(f"{self._source} returned a reward of {step.reward}, which is not finite")
+        if not 0 <= self._number("discount", step.discount) <= 1:
+            raise UserError(f"{self._source} returned a discount of {step.discount}, outside [0, 1]")
+        return step
+
+    def skip_episode(self) -> None:
+        """Advance the random state as `reset` does. Only a task without wrappers can leave out the image."""
+        if len(self._layers) == 1 and hasattr(type(self._env), "skip_episode"):
+            self._env.skip_episode()  # type: ignore[attr-defined]
+        else:
+            self.reset()
+
+    def seed_wrappers(self, seed: int) -> None:
+        """Seed each wrapper's `rng`, and nothing else. Unlike `seed`, this is safe during an episode."""
+        for layer in self._layers:
+            if isinstance(layer, Wrapper):
+                layer._seed_rng(seed)
+
+    @property
+    def _source(self) -> str:
+        names = [type(layer).__name__ for layer in reversed(self._layers[:-1])]
+        if len(names) > 1:
+            return f"one of the wrappers {', '.join(names)}"
+        return f"the wrapper {names[0]}" if names else "the environment"
+
+    def _check_image(self, step: Step) -> Step:
+        if not hasattr(step, "frame"):
+            raise UserError(f"{self._source} returned {type(step).__name__}, not a drqv2.envs.Step")
+        image = step.frame
+        if not isinstance(image, np.ndarray):
+            found = type(image).__name__
+        elif image.dtype != np.uint8 or image.shape != self._image_shape:
+            found = f"{image.dtype} of shape {image.shape}"
+        else:
+            return step
+        raise UserError(
+            f"{self._source} returned an image that is {found}, not a uint8 array of shape "
+            f"{self._image_shape}; crop or convert images in agent.encoder"
+        )
+
+    def _number(self, name: str, value: Any) -> float:
+        try:
+            return float(np.asarray(value).item() + 0.0)
+        except (TypeError, ValueError):
+            raise UserError(f"{self._source} returned a {name} of {value!r}, not a number") from None
