@@ -9,20 +9,33 @@ import numpy as np
 import torch
 
 
-def seed_everything(seed: int) -> None:
+def seed_cpu(seed: int) -> None:
+    """Seed the generators of Python, NumPy and torch's CPU."""
     random.seed(seed)
     np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
+def seed_everything(seed: int) -> None:
+    """Seed the CPU's generators and those of every device."""
+    seed_cpu(seed)
     torch.manual_seed(seed)
 
 
-def random_state() -> dict[str, Any]:
+def cpu_random_state() -> dict[str, Any]:
+    """Return the state of the generators that `seed_cpu` seeds, for `set_random_state`."""
     algorithm, key, *position = np.random.get_state()
     return {
         "python": random.getstate(),
         "numpy": (algorithm, np.asarray(key).tolist(), *position),
         "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+        "cuda": None,
     }
+
+
+def random_state() -> dict[str, Any]:
+    """Return the state of the CPU's generators and the current CUDA device's, for `set_random_state`."""
+    return cpu_random_state() | {"cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None}
 
 
 def set_random_state(state: Mapping[str, Any]) -> None:
@@ -35,9 +48,12 @@ def set_random_state(state: Mapping[str, Any]) -> None:
 
 @contextmanager
 def own_randomness(seed: int) -> Iterator[None]:
-    """What is drawn inside depends on `seed` alone, and changes nothing that is drawn outside."""
-    outside = random_state()
-    seed_everything(seed)
+    """Seed the CPU's generators for the block, and restore them afterwards.
+
+    CUDA's generator is neither read nor written, because a captured graph relies on it.
+    """
+    outside = cpu_random_state()
+    seed_cpu(seed)
     try:
         yield
     finally:
