@@ -10,11 +10,12 @@ from typing import Any
 from drqv2.config import Config, learning_settings, read_run_config
 from drqv2.config.experiment import flatten
 from drqv2.errors import UserError
+from drqv2.runs.finding import find_runs
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.status import read_status
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.slurm_queue import in_queue
-from drqv2.sweeps.state import find_runs, has_results
+from drqv2.sweeps.state import has_results
 
 
 def assign_folders(points: Sequence[Point], root: Path) -> dict[Path, Point]:

@@ -16,7 +16,7 @@ from drqv2.runs.folder import RunFolder
 from drqv2.sweeps.state import TABLES, mark
 
 # Kept on resume unless they are typed: one changes the last bits, the other says where the files are.
-_SETTLED = ("threads", "snapshot.replay_dir")
+_KEPT_ON_RESUME = ("threads", "snapshot.replay_dir")
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ class Job:
 
 
 def run(job: Job) -> int:
-    """The trainer records its outcome only once it has started, so earlier failures are recorded here."""
+    """Train the job and return its exit code. Records failures from before the trainer started."""
     try:
         from drqv2.api.run import train
 
         _set_aside_unsaved_attempt(job.folder)
         # Its length and resources were planned from these values, so they win over the snapshot's.
-        imposed = [key for key in flatten(job.values) if is_operational(key) and key not in _SETTLED]
-        train(job.values, job.folder, job.overrides, require_gpu=job.require_gpu, forced_settings=imposed)
+        forced = [key for key in flatten(job.values) if is_operational(key) and key not in _KEPT_ON_RESUME]
+        train(job.values, job.folder, job.overrides, require_gpu=job.require_gpu, forced_settings=forced)
     except Stopped as stop:
         print(stop, file=sys.stderr)
         return 128 + stop.signal

@@ -48,7 +48,7 @@ def launch_sweep(overrides: Sequence[str], config_dir: str | None = None, config
         to_run, busy = _unfinished(assign_folders(grid.points, root))
         if to_run:
             schedule = launcher.schedule(to_run)
-            _announce(schedule, root, list_jobs=grid.dry_run)
+            _log_schedule(schedule, root, list_jobs=grid.dry_run)
         if grid.dry_run:
             return 0
         if to_run:
@@ -56,12 +56,12 @@ def launch_sweep(overrides: Sequence[str], config_dir: str | None = None, config
                 if RunFolder.create(root, new=grid.is_new_folder).path != root:
                     raise UserError(f"another sweep has just taken {root}; launch this one again")
                 lock.enter_context(RunFolder(root).locked())
-            launch_folder, job_files = _freeze(schedule.jobs, root)
+            launch_folder, job_files = _write_launch(schedule.jobs, root)
             log.info(f"To follow it: drqv2-status {shlex.quote(str(root))}")
             launcher.start(schedule, job_files, launch_folder)
 
     awaited = [*to_run, *(folder for folder in busy if read_ticket(folder))]
-    return _conclude([*to_run, *busy], root) if launcher.wait(awaited) else 0
+    return _report_outcome([*to_run, *busy], root) if launcher.wait(awaited) else 0
 
 
 def _launcher(node: Mapping[str, Any]) -> "Launcher":
@@ -107,7 +107,7 @@ def _is_running(folder: Path, status: Mapping[str, Any]) -> bool:
     return True
 
 
-def _announce(schedule: "Schedule", root: Path, list_jobs: bool) -> None:
+def _log_schedule(schedule: "Schedule", root: Path, list_jobs: bool) -> None:
     from drqv2.sweeps.planning import describe_disk
 
     if list_jobs:
@@ -122,7 +122,7 @@ def _announce(schedule: "Schedule", root: Path, list_jobs: bool) -> None:
     log.info(describe_disk(schedule.jobs, schedule.at_once, root))
 
 
-def _freeze(jobs: Sequence[Job], root: Path) -> tuple[Path, list[Path]]:
+def _write_launch(jobs: Sequence[Job], root: Path) -> tuple[Path, list[Path]]:
     """Write down all that the jobs will need, in a folder of this launch's own, and show them as pending."""
     (root / ".launches").mkdir(exist_ok=True)
     launch = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=root / ".launches"))
@@ -137,12 +137,12 @@ def _freeze(jobs: Sequence[Job], root: Path) -> tuple[Path, list[Path]]:
                 (job.folder / ".hydra" / name).unlink(missing_ok=True)
             folder.write_config(job.values, job.overrides)
         (job.folder / TICKET).unlink(missing_ok=True)
-        about = {key: job.values[key] for key in ("seed", "experiment", "num_train_frames")}
-        mark(job.folder, "pending", task=job.values["task_name"], host=None, pid=None, stalls=0, **about)
+        fields = {key: job.values[key] for key in ("seed", "experiment", "num_train_frames")}
+        mark(job.folder, "pending", task=job.values["task_name"], host=None, pid=None, stalls=0, **fields)
     return launch, job_files
 
 
-def _conclude(folders: Sequence[Path], root: Path) -> int:
+def _report_outcome(folders: Sequence[Path], root: Path) -> int:
     statuses = observe(folders)
     for folder, status in statuses.items():
         if status["state"] == "failed":

@@ -30,7 +30,7 @@ def plan_jobs(
     pin_cpus: bool = False,
     require_gpu: bool = False,
 ) -> list[Job]:
-    """With `pin_cpus`, `auto` is settled here, because the job will see more CPUs than its share."""
+    """Plan each job. `pin_cpus` resolves `auto` now, for jobs that see more CPUs than their share."""
     plans: dict[str, Plan] = {}
     good_cameras: set[tuple[str, int | str | None]] = set()
     jobs = []
@@ -43,7 +43,7 @@ def plan_jobs(
             camera = (config.task_name, config.camera)
             plans[setting] = _plan(config, hardware, folder, camera not in good_cameras)
             good_cameras.add(camera)
-        pinned = {"threads": hardware.threads, "eval_process": hardware.eval_process} if pin_cpus else {}
+        pinned = hardware.settings if pin_cpus else {}
         plan, needs_gpu = plans[setting], require_gpu and hardware.is_cuda
         jobs.append(Job(folder, config.values | pinned, point.overrides, needs_gpu, plan.memory, plan.disk))
     return jobs
@@ -89,7 +89,7 @@ def _renders_here() -> bool:
 
 
 def _disk(jobs: Sequence[Job], at_once: int, elsewhere: bool) -> tuple[int, int]:
-    """Bytes at the peak and at the end, with or without those outside the sweep's folder."""
+    """Return the bytes at the peak and at the end, with or without those outside the sweep's folder."""
     kept, passing = 0, []
     for job in jobs:
         snapshot = job.values["snapshot"]

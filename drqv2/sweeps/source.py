@@ -14,7 +14,7 @@ _OWN_PACKAGES = ("drqv2", "replay")
 
 
 def copy_source(copy: Path, import_paths: Collection[str], sweep: Path) -> None:
-    """The user's own modules are found among those imported, so call it after the jobs have been planned."""
+    """Copy this project and the user's imported modules. Call it after planning, which imports them."""
 
     def ignored(folder: str, names: list[str]) -> list[str]:
         return [
@@ -33,16 +33,16 @@ def copy_source(copy: Path, import_paths: Collection[str], sweep: Path) -> None:
 
 
 def running_from(copy: Path) -> dict[str, str]:
-    """Environment variables that put the copy first, even for a process started in the checkout."""
+    """Return the environment variables that make Python import the copy, even inside the checkout."""
     paths = [str(copy), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     return {"PYTHONPATH": os.pathsep.join(dict.fromkeys(paths)), "PYTHONSAFEPATH": "1"}
 
 
 def _user_modules(import_paths: Collection[str]) -> Iterator[tuple[Path, Path]]:
-    """Each module or package that came from one of these folders or the current one, and its place."""
+    """Yield (path in the copy, original) for each module imported from these folders or the current one."""
     roots = {Path.cwd(), *map(Path, import_paths)}
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")  # asking the module may wake a lazy one
+        file = getattr(module, "__dict__", {}).get("__file__")  # getattr(module, ...) would load a lazy one
         if not isinstance(file, str) or name.partition(".")[0] in _OWN_PACKAGES:
             continue
         original = Path(file).parent if Path(file).name == "__init__.py" else Path(file)

@@ -1,4 +1,4 @@
-"""A run's true state: what its status file says, unless whoever wrote that has since gone."""
+"""A run's current state: its status.json, corrected if the process that wrote it has died."""
 
 import os
 import socket
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from drqv2.loggers.console import duration
-from drqv2.runs.status import has_exited, is_silent, read_status, seconds_since_written, write_status
+from drqv2.runs.status import RunStatus, has_exited, is_silent, read_status, seconds_since_written
 from drqv2.sweeps.slurm_queue import in_queue, read_ticket
 
 STATES = ("pending", "running", "interrupted", "failed", "done")
@@ -15,32 +15,22 @@ JOB_LOG = "job.log"
 TABLES = ("train.csv", "eval.csv")
 
 
-def find_runs(root: Path) -> list[Path]:
-    runs = []
-    for folder, children, files in os.walk(root):
-        if "status.json" in files:
-            runs.append(Path(folder))
-            children.clear()
-        children[:] = sorted(child for child in children if not child.startswith("."))
-    return runs
-
-
 def has_results(folder: Path) -> bool:
     return any((folder / name).exists() for name in (*TABLES, "snapshot.pt", "snapshot.previous.pt"))
 
 
 def mark(folder: Path, state: str, reason: str = "", **fields: Any) -> None:
-    write_status(folder, read_status(folder) | {"state": state, "reason": reason} | fields)
+    RunStatus(folder).mark(state, reason, **fields)
 
 
 def this_process() -> dict[str, Any]:
-    """The fields that say who answers for a pending or running state."""
+    """Return the status fields that name this process as the owner of a pending run."""
     return {"host": socket.gethostname(), "pid": os.getpid()}
 
 
 def observe(folders: Sequence[Path]) -> dict[Path, dict[str, Any]]:
-    """Each run's status, with `state` and `reason` brought up to date."""
-    # The queue comes first: a job that ends between the two looks must not seem to have vanished.
+    """Return each run's status, with `state` and `reason` brought up to date."""
+    # Ask Slurm first, so that a job which ends in between is read with its final status.
     queued = in_queue(folder for folder in folders if read_status(folder).get("state") != "done")
     statuses = {folder: read_status(folder) for folder in folders}
     return {

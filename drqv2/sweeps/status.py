@@ -11,8 +11,9 @@ from typing import Any
 
 from drqv2.errors import UserError
 from drqv2.loggers.console import duration
+from drqv2.runs.finding import find_runs
 from drqv2.sweeps.slurm_queue import read_ticket
-from drqv2.sweeps.state import JOB_LOG, STATES, find_runs, observe
+from drqv2.sweeps.state import JOB_LOG, STATES, observe
 
 _NUMBERS = (
     *("seed", "frame", "num_train_frames", "snapshot_frame"),
@@ -39,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
     for root in (folder.expanduser() for folder in arguments.folders):
         if not root.is_dir():
             raise UserError(f"{root} is not a folder")
-        if not (runs := find_runs(root)):
+        if not (runs := [run for run in find_runs(root) if (run / "status.json").exists()]):
             raise UserError(f"no runs under {root}: no folder there has a status.json")
         for run in runs:
             is_short = len(arguments.folders) == 1 and run != root
@@ -51,7 +52,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def table(rows: Sequence[Sequence[str]], numeric: range) -> str:
-    """Aligned columns, in which no text can break a line or steer the terminal."""
+    """Return aligned columns, with control characters replaced by spaces."""
     rows = [["".join(c if c.isprintable() else " " for c in cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(

@@ -10,13 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from drqv2.resources.allocator import steady_heap_variables
 from drqv2.runs.status import read_status
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.state import JOB_LOG, mark, this_process
 from replay.system.limits import cgroup_folders
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP)
+# glibc's cache of small blocks fragments the heap around a CPU's tensors, but speeds up a GPU's launches.
+_STEADY_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 
 
 class Supervisor:
@@ -29,7 +30,7 @@ class Supervisor:
 
     def __enter__(self) -> Self:
         for number in _SIGNALS:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup stands
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
                 self._previous[number] = signal.signal(
                     number, lambda received, _: self.signals.append(signal.Signals(received))
                 )
@@ -70,7 +71,11 @@ class Supervisor:
             written.seek(0, os.SEEK_END)
             process = subprocess.Popen(
                 command,
-                env={**os.environ, **steady_heap_variables(), **environment},
+                env={
+                    **({} if Path("/dev/nvidiactl").exists() else _STEADY_HEAP),
+                    **os.environ,
+                    **environment,
+                },
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
