@@ -94,4 +94,5 @@ hydra:
     dir: exp/${now:%Y.%m.%d}/${now:%H%M%S}_sweep
     subdir: auto # the task, the seed and whatever else is swept
   job:
+    name: train
     chdir: false

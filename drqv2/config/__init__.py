@@ -1,14 +1,18 @@
 """Hydra's config, checked once and turned into frozen dataclasses. Nothing here imports torch."""
 
-from drqv2.config.composition import CONFIG_DIR, compose, compose_run, normalize_overrides, resolve, run_name
+from drqv2.config.composition import ComposedJob, compose, compose_job, compose_run, resolve
 from drqv2.config.experiment import learning_settings, paper_config, read_run_config, with_defaults
+from drqv2.config.files import CONFIG_DIR
+from drqv2.config.overrides import normalize_overrides, run_name
 from drqv2.config.resuming import resumed_values
 from drqv2.config.schema import Config
 
 __all__ = [
     "CONFIG_DIR",
+    "ComposedJob",
     "Config",
     "compose",
+    "compose_job",
     "compose_run",
     "learning_settings",
     "normalize_overrides",

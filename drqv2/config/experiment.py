@@ -10,6 +10,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from drqv2.config.composition import compose, config_errors, resolve
+from drqv2.config.schema import flatten
 from drqv2.envs import PAPER_TASKS
 from drqv2.errors import UserError
 
@@ -28,13 +29,6 @@ _NAMESAKES = ("lr", "feature_dim", "stddev_schedule")
 
 def is_operational(key: str) -> bool:
     return key in OPERATIONAL or key.partition(".")[0] in OPERATIONAL
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
-    return flat
 
 
 @cache

@@ -1,13 +1,14 @@
 """Every setting with its rule, and the checks that involve several. cfgs/config.yaml says what each means."""
 
 import copy
+import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Self
 
 from drqv2.config import rules
-from drqv2.config.rules import flag, fraction, list_of, one_of, positive, unless, whole
+from drqv2.config.rules import Rule, flag, fraction, list_of, one_of, positive, positive_up_to, unless, whole
 from drqv2.envs import canonical_task_name, default_episode_frames
 from drqv2.errors import UserError
 
@@ -16,23 +17,69 @@ CountOrNone = Annotated[int | None, unless(None, whole(1))]
 Flag = Annotated[bool, flag]
 FlagOrAuto = Annotated[bool | str, unless("auto", flag)]
 PathOrNone = Annotated[str | None, unless(None, rules.path)]
-PositiveOrNone = Annotated[float | None, unless(None, positive)]
 Wrappers = Annotated[list[dict[str, Any]], list_of(rules.component)]
 
-# An agent may have any keys. These have a meaning that every agent shares.
+_LAYER_WIDTH = whole(1, 16_384)
+# An agent may have any keys. These mean the same for every agent, and the default agent needs them all.
 _AGENT_RULES = {
     "device": rules.device,
     "lr": positive,
-    "feature_dim": whole(1),
-    "hidden_dim": whole(1),
+    "feature_dim": _LAYER_WIDTH,
+    "hidden_dim": _LAYER_WIDTH,
     "critic_target_tau": fraction,
     "update_every_steps": whole(1),
     "num_expl_steps": whole(0),
     "stddev_schedule": rules.schedule,
     "stddev_clip": rules.not_negative,
-    "encoder": rules.component,
-    "augmentation": rules.component,
 }
+_OPTIONAL_AGENT_RULES = {"use_tb": flag, "encoder": rules.component, "augmentation": rules.component}
+_DEFAULT_AGENT = ("drqv2.DrQV2Agent", "drqv2.agent.DrQV2Agent")
+# The keys of the default encoder and augmentation.
+_PART_RULES = {
+    "drqv2.agent.Encoder": {"channels": whole(1, 2048), "layers": whole(1, 64)},
+    "drqv2.agent.RandomShift": {"pad": whole(0, 4096)},
+}
+# A config of the first release, stored or copied from config.yaml, does not have these.
+_ADDED_LATER = {
+    "skip_diverged_episodes": False,
+    "replay.device_cache": "auto",
+    "eval_workers": "auto",
+    "snapshot.refill_replay": False,
+    "gpu_share": 1.0,
+    "software_rendering": False,
+    "capture": "auto",
+}
+_TEXT_KEYS = (
+    *("task", "preset", "sweep", "task_name", "experiment", "resume", "import_paths"),
+    *("replay.dir", "replay.extra_fields", "snapshot.replay_dir"),
+    *("hydra.run", "hydra.sweep", "hydra.sweeper.params", "hydra.searchpath"),
+    *("hydra.job.name", "hydra.job.env_set", "hydra.job.env_copy"),
+    *(f"hydra.launcher.{key}" for key in ("name", "partition", "account", "qos", "constraint", "exclude")),
+    *(f"hydra.launcher.{key}" for key in ("comment", "gres", "setup")),
+)
+
+
+def is_within(key: str, group: str) -> bool:
+    return key == group or key.startswith(f"{group}.")
+
+
+def is_text_key(key: str) -> bool:
+    """Whether a dotted key holds a name or a path, which stays as typed even if it looks like a number."""
+    return any(is_within(key, group) for group in _TEXT_KEYS)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return nested settings as one mapping with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _field_rules(section: type) -> dict[str, Rule]:
+    return {
+        each.name: each.type.__metadata__[0] for each in fields(section) if hasattr(each.type, "__metadata__")
+    }
 
 
 def _checked(section: type, values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -40,27 +87,49 @@ def _checked(section: type, values: dict[str, Any], prefix: str = "") -> dict[st
     if not isinstance(values, dict):
         raise UserError(f"{prefix[:-1]} is a group of settings, not {values!r}")
     checked = {}
-    for field in fields(section):
-        if rule := get_args(field.type)[1:] if hasattr(field.type, "__metadata__") else None:
-            if field.name not in values:
-                raise UserError(f"{prefix}{field.name} is not set")
-            checked[field.name] = values[field.name] = rule[0](prefix + field.name, values[field.name])
-    if prefix and (unknown := values.keys() - checked.keys()):
-        raise UserError(f"there is no setting {prefix}{min(unknown)}")
+    for name, rule in _field_rules(section).items():
+        if (value := values.get(name, _ADDED_LATER.get(prefix + name, "???"))) == "???":
+            raise UserError(
+                f"{prefix}{name} is not set; a file of your own can inherit it, with "
+                "`defaults: [config, _self_]` or, in task/, `defaults: [walker_walk, _self_]`"
+            )
+        checked[name] = values[name] = rule(prefix + name, value)
+    if prefix and (unknown := [str(name) for name in values if name not in checked]):
+        near = difflib.get_close_matches(unknown[0], checked) or checked
+        raise UserError(
+            f"there is no setting {prefix}{unknown[0]}; try {' or '.join(prefix + n for n in near)}"
+        )
     return checked
 
 
-def _agent(key: str, node: Any) -> dict[str, Any]:
-    node = rules.component(key, node)
+def _apply(key_rules: Mapping[str, Rule], key: str, node: dict[str, Any]) -> dict[str, Any]:
     return node | {
-        name: rule(f"agent.{name}", node[name]) for name, rule in _AGENT_RULES.items() if name in node
+        name: rule(f"{key}.{name}", node[name]) for name, rule in key_rules.items() if name in node
     }
+
+
+def _agent(key: str, node: Any) -> dict[str, Any]:
+    node = _apply(_AGENT_RULES | _OPTIONAL_AGENT_RULES, key, rules.component(key, node))
+    if node["_target_"] in _DEFAULT_AGENT and (
+        missing := [name for name in _AGENT_RULES if name not in node]
+    ):
+        raise UserError(f"agent.{missing[0]} is not set, and {node['_target_']} needs it")
+    for part in node.keys() & {"encoder", "augmentation"}:
+        node[part] = _apply(_PART_RULES.get(node[part]["_target_"], {}), f"{key}.{part}", node[part])
+    return node
+
+
+def _task_name(key: str, name: Any) -> str:
+    """a suite or manipulation task"""
+    return canonical_task_name(name)
 
 
 @dataclass(frozen=True)
 class ReplayConfig:
+    """The `replay.*` settings."""
+
     codec: Annotated[str, one_of("compressed", "raw")]
-    memory_gb: PositiveOrNone
+    memory_gb: Annotated[float | None, unless(None, positive_up_to(100_000))]
     dir: PathOrNone
     device_cache: FlagOrAuto
     extra_fields: Annotated[list[str], list_of(rules.text)]
@@ -69,8 +138,10 @@ class ReplayConfig:
 
 @dataclass(frozen=True)
 class SnapshotConfig:
+    """The `snapshot.*` settings."""
+
     every_frames: CountOrNone
-    every_minutes: PositiveOrNone
+    every_minutes: Annotated[float | None, unless(None, positive)]
     replay: Annotated[str, one_of("keep", "drop", "never")]
     replay_dir: PathOrNone
     every_policy: Flag
@@ -79,24 +150,26 @@ class SnapshotConfig:
 
 @dataclass(frozen=True)
 class Config:
-    task_name: Annotated[str, lambda _, name: canonical_task_name(name)]
-    frame_stack: Count
-    action_repeat: Count
+    """The checked settings of one run. Build it with `from_values`; docs/settings.md describes each field."""
+
+    task_name: Annotated[str, _task_name]
+    frame_stack: Annotated[int, whole(1, 256)]
+    action_repeat: Annotated[int, whole(1, 100_000)]
     image_size: Annotated[int, whole(1, 4096)]
     camera: Annotated[int | str | None, unless(None, rules.camera)]
-    episode_frames: CountOrNone
+    episode_frames: Annotated[int | None, unless(None, whole(1, 10**8))]
     train_wrappers: Wrappers
     eval_wrappers: Wrappers
     skip_diverged_episodes: Flag
 
     seed: Annotated[int, whole(0, 2**32 - 1)]
     discount: Annotated[float, fraction]
-    nstep: Count
-    batch_size: Count
+    nstep: Annotated[int, whole(1, 100_000)]
+    batch_size: Annotated[int, whole(1, 10**7)]
     num_seed_frames: Count
     num_train_frames: CountOrNone
     lr: Annotated[float, positive]
-    feature_dim: Count
+    feature_dim: Annotated[int, _LAYER_WIDTH]
     stddev_schedule: Annotated[str | float, rules.schedule]
     agent: Annotated[dict[str, Any], _agent]
     import_paths: Annotated[list[str], list_of(rules.path)]
@@ -106,7 +179,7 @@ class Config:
     replay: ReplayConfig
 
     eval_every_frames: CountOrNone
-    num_eval_episodes: Count
+    num_eval_episodes: Annotated[int, whole(1, 10**6)]
     eval_process: FlagOrAuto
     eval_workers: Annotated[int | str, unless("auto", whole(1, 128))]
 
@@ -114,7 +187,7 @@ class Config:
     use_tb: Flag
     save_video: Flag
     save_train_video: Flag
-    max_videos: CountOrNone
+    max_videos: Annotated[int | None, unless(None, whole(1, 10**6))]
     save_snapshot: Flag
     snapshot: SnapshotConfig
 
@@ -173,6 +246,13 @@ class Config:
         return self.save_snapshot and self.snapshot.replay != "never"
 
     def _check_together(self) -> None:
+        if self.compile and self.capture is True:
+            raise UserError("compile=true and capture=true are two ways to run the update; choose one")
+        if self.eval_process is False and self.eval_workers not in ("auto", 1):
+            raise UserError(
+                f"eval_workers={self.eval_workers} needs processes, which eval_process=false forbids; "
+                "add eval_process=true"
+            )
         steps = self.episode_steps
         if self.replay_buffer_size < steps:
             raise UserError(
@@ -188,3 +268,16 @@ class Config:
         for key in ("num_train_frames", "eval_every_frames"):
             if (frames := getattr(self, key)) and frames < self.action_repeat:
                 raise UserError(f"{key}={frames} is less than one step of action_repeat={self.action_repeat}")
+
+
+SETTINGS: dict[str, Rule] = {
+    **{name: rule for name, rule in _field_rules(Config).items() if name != "agent"},
+    **{f"agent.{name}": rule for name, rule in (_AGENT_RULES | _OPTIONAL_AGENT_RULES).items()},
+    **{f"agent.encoder.{name}": rule for name, rule in _PART_RULES["drqv2.agent.Encoder"].items()},
+    **{f"agent.augmentation.{name}": rule for name, rule in _PART_RULES["drqv2.agent.RandomShift"].items()},
+    **{f"replay.{name}": rule for name, rule in _field_rules(ReplayConfig).items()},
+    **{f"snapshot.{name}": rule for name, rule in _field_rules(SnapshotConfig).items()},
+    "resume": unless(None, rules.path),
+    "dry_run": flag,
+}
+"""The rule of every setting, by dotted key."""
