@@ -1,11 +1,9 @@
 """Reads train.csv and eval.csv, while they are being written or after a spreadsheet has saved them."""
 
-import codecs
 import contextlib
 import csv
 import io
 import re
-import unicodedata
 from pathlib import Path
 
 from drqv2.errors import UserError
@@ -18,7 +16,7 @@ _NUMBER_BY_DECIMAL_MARK = {
     for mark, group in (".,", ",.")
 }
 _NUMBER_START = re.compile(r"[+-]?([.,]?\d|nan$|inf$)")
-_PLAIN_CHARACTERS = str.maketrans({"\u2212": "-", "\u2019": "'"})
+_PLAIN_CHARACTERS = str.maketrans({"\u2212": "-", "\u00a0": " "})
 
 _Line = tuple[int, dict[str, str]]  # a line's number, and its cells by column
 
@@ -47,28 +45,23 @@ def ends_mid_line(path: str | Path) -> bool:
 def _whole_lines(path: Path) -> tuple[str, str]:
     """The file's text, split where an unfinished last line begins."""
     try:
-        data = path.read_bytes()
+        text = path.read_bytes().decode("utf-8-sig")
     except FileNotFoundError:
         return "", ""
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise UserError(f"{path} is a spreadsheet workbook; save it as CSV")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    # A power cut can leave zeros at the end, and old editors a Ctrl-Z.
-    text = re.sub(r"\r+\n?", "\n", text.rstrip("\0\x1a"))
+    except UnicodeDecodeError:
+        raise UserError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
+    text = re.sub(r"\r+\n?", "\n", text.rstrip("\0"))  # a power cut can leave zeros at the end
     # What only a spreadsheet writes shows that no trainer is in the middle of a line.
-    if wide or data.startswith(codecs.BOM_UTF8) or any(sign in text for sign in ';\t"'):
+    if any(sign in text for sign in ';\t"'):
         return text, ""
     end = text.rfind("\n") + 1
     return text[:end], text[end:]
 
 
 def _plain(cell: str) -> str:
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFKC", cell).translate(_PLAIN_CHARACTERS)
-    return cell.strip().lower()
+    return cell.translate(_PLAIN_CHARACTERS).strip().lower()
 
 
 def _column_names(cells: list[str]) -> list[str]:

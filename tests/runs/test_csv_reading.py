@@ -21,7 +21,7 @@ def saved(tmp_path, content):
     [
         PLAIN,
         codecs.BOM_UTF8 + PLAIN.encode(),
-        PLAIN.replace(",", "\t").encode("utf-16"),
+        PLAIN.replace(",", "\t"),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),
         PLAIN.replace("\n", "\n\n,,\n"),
@@ -59,7 +59,7 @@ def test_a_missing_file_has_no_rows(tmp_path):
         (PLAIN + ",3,\n", "line 4: the row has no frame"),
         ("a,b\n1,2\n", "no header with a 'frame'"),
         ("frame,fps,fps\n1,2,3\n", "two columns named 'fps'"),
-        (b"PK\x03\x04...", "workbook"),
+        (PLAIN.encode("utf-16"), "not UTF-8 text"),
     ],
 )
 def test_what_cannot_be_read_names_its_cause(tmp_path, content, cause):
