@@ -11,7 +11,7 @@ from typing import Any
 from drqv2.analysis.curves import Curve
 from drqv2.config import read_run_config
 from drqv2.errors import UserError
-from drqv2.runs.csv_reading import ends_mid_line, read_table
+from drqv2.runs.csv_reading import read_sheet
 from drqv2.runs.status import is_silent
 
 PHASES = ("env", "act", "replay", "update", "eval", "save")
@@ -67,7 +67,8 @@ def has_started(folder: Path) -> bool:
 
 def read_run(folder: Path) -> Run:
     config = read_run_config(folder)
-    evaluations, episodes = (read_table(folder / name) for name in _TABLES)
+    sheets = {name: read_sheet(folder / name) for name in _TABLES}
+    evaluations, episodes = (sheet.rows for sheet in sheets.values())
     if evaluations and not any("episode_reward" in row for row in evaluations):
         raise UserError(f"{folder / 'eval.csv'} has no numbers under 'episode_reward'")
     rows = evaluations + episodes
@@ -84,7 +85,7 @@ def read_run(folder: Path) -> Run:
         hours=hours,
         hours_by_phase=_hours_by_phase(episodes, hours),
         episode_frames=max(_column(evaluations, "episode_length"), default=0),
-        cut_tables=[name for name in _TABLES if ends_mid_line(folder / name)],
+        cut_tables=[name for name, sheet in sheets.items() if sheet.unfinished],
     )
 
 

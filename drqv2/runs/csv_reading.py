@@ -1,151 +1,192 @@
 """Reads train.csv and eval.csv, while they are being written or after a spreadsheet has saved them."""
 
-import contextlib
 import csv
 import io
+import math
 import re
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from drqv2.errors import UserError
 
-_DELIMITERS = ",;\t|"
+# The trainer's columns. They are recognised in any letter case, and must hold numbers.
+_OWN_COLUMN = re.compile(
+    r"frame|step|fps|buffer_size|episode(_length|_reward)?|batch_reward|critic_(target_q|q1|q2|loss)"
+    r"|actor_(loss|logprob|ent)|(total|env|act|replay|update|eval|save)_time"
+    r"|(rss|pss|gpu|tree_rss|(workers|evaluator)_private|replay_(reserved|used))_mb"
+)
 _NO_VALUE = {"", "na", "n/a", "#n/a", "null", "none", "-"}
-_NOT_FINITE = {"nan", "inf", "-inf"}
 _NUMBER_BY_DECIMAL_MARK = {
-    mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?")
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{group}'\s]\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?"
+    )
     for mark, group in (".,", ",.")
 }
-_NUMBER_START = re.compile(r"[+-]?([.,]?\d|nan$|inf$)")
-_PLAIN_CHARACTERS = str.maketrans({"\u2212": "-", "\u00a0": " "})
 
-_Line = tuple[int, dict[str, str]]  # a line's number, and its cells by column
+_Column = dict[int, str]  # the cells that have a value, by line number
+
+
+@dataclass
+class Sheet:
+    """All that a log holds, the user's additions included."""
+
+    preamble: str = ""  # a byte-order mark and any lines above the header
+    header: list[str] = field(default_factory=list)  # as spelled in the file
+    cells: list[list[str]] = field(default_factory=list)  # per row; numbers have a decimal point
+    numbers: list[dict[str, float]] = field(default_factory=list)  # per row; empty if it has only remarks
+    unfinished: str = ""  # a half-written last line
+
+    @property
+    def rows(self) -> list[dict[str, float]]:
+        return [row for row in self.numbers if row]
 
 
 def read_table(path: str | Path) -> list[dict[str, float]]:
-    """The rows of a table of numbers with a `frame` column. A missing or empty file has none.
+    """Return the rows of a table of numbers with a `frame` column. A missing or empty file has none.
 
     Empty cells, unnamed columns, columns of remarks and a half-written last line are left out.
+    Raises `UserError` with the line and the cause if the file cannot be read.
     """
-    path = Path(path)
-    text, _ = _whole_lines(path)
-    if not text.strip():
-        return []
+    return read_sheet(Path(path)).rows
+
+
+def read_sheet(path: Path, *, trust_last_cell: bool = False) -> Sheet:
+    """Read a log whole. With `trust_last_cell`, a last line that lacks only its line end counts as a row."""
+    saved = _read_text(path)
+    text = re.sub(r"\r+\n?", "\n", saved)
+    if "\n" not in text or not text.strip():
+        return Sheet(unfinished=text.strip())
+    start, delimiter = _find_header(path, text)
+    lines = _split(path, text, start, delimiter)
+    header = lines.pop(min(lines))
+    preamble = re.sub(r"sep=.\n", "", text[:start])  # Excel's hint would be wrong once the file has commas
+    sheet = Sheet(preamble, header)
+
+    if lines and not text.endswith("\n"):
+        *others, last = lines.values()
+        # The trainer writes neither of these, so it cannot be in the middle of this file's last cell.
+        is_resaved = delimiter != "," or "\r" in saved
+        if not (is_resaved or trust_last_cell) or len(last) < min(map(len, [header, *filter(any, others)])):
+            number, _ = lines.popitem()
+            sheet.unfinished = text.split("\n", number - 1)[-1].strip()
+
+    for number, cells in lines.items():
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise UserError(f"{path}, line {number}: {len(cells)} cells under {len(header)} column names")
+        cells[:] = (cells + [""] * len(header))[: len(header)]
+    numbers = _read_numbers(path, header, {n: row for n, row in lines.items() if row != header}, delimiter)
+    sheet.cells, sheet.numbers = list(lines.values()), [numbers.get(number, {}) for number in lines]
+    return sheet
+
+
+def column_names(header: list[str]) -> list[str]:
+    """Return the names that a header's cells stand for, such as `episode_reward` for "Episode Reward"."""
+    names = [re.sub(r"^'(?=[\s']*[=+@-])", "", cell.strip()) for cell in header]
+    folded = [re.sub(r"[\s-]+", "_", name.lower()) for name in names]
+    return [
+        own if _OWN_COLUMN.fullmatch(own) and own not in names else name
+        for name, own in zip(names, folded, strict=True)
+    ]
+
+
+def _read_text(path: Path) -> str:
     try:
-        delimiter, lines = _split(path, text)
-    except csv.Error as error:
-        raise UserError(f"{path} is not a CSV file: {error}") from None
-    return _numbers(path, _without_remarks(lines), delimiter)
-
-
-def ends_mid_line(path: str | Path) -> bool:
-    """Whether `read_table` leaves out this file's last line as half-written."""
-    return bool(_whole_lines(Path(path))[1].strip())
-
-
-def _whole_lines(path: Path) -> tuple[str, str]:
-    """The file's text, split where an unfinished last line begins."""
-    try:
-        text = path.read_bytes().decode("utf-8-sig")
+        return path.read_bytes().decode().rstrip("\0")  # a power cut can leave zeros at the end
     except FileNotFoundError:
-        return "", ""
+        return ""
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UserError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
-    text = re.sub(r"\r+\n?", "\n", text.rstrip("\0"))  # a power cut can leave zeros at the end
-    # What only a spreadsheet writes shows that no trainer is in the middle of a line.
-    if any(sign in text for sign in ';\t"'):
-        return text, ""
-    end = text.rfind("\n") + 1
-    return text[:end], text[end:]
-
-
-def _plain(cell: str) -> str:
-    return cell.translate(_PLAIN_CHARACTERS).strip().lower()
-
-
-def _column_names(cells: list[str]) -> list[str]:
-    if cells[:2] == ["frame", "step"]:  # as the trainer wrote it, so an agent's own names are left alone
-        return cells
-    return [re.sub(r"[\s-]+", "_", _plain(cell)) for cell in cells]
 
 
 def _find_header(path: Path, text: str) -> tuple[int, str]:
-    """The header's index among the lines, which titles may precede, and its delimiter."""
-    for index, line in enumerate(text.split("\n")):
-        for delimiter in _DELIMITERS:
-            if "frame" in _column_names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))):
-                return index, delimiter
-    raise UserError(f"{path} has no header with a 'frame' column")
+    """Return where the header starts, which titles may precede, and its delimiter."""
+    for line in re.finditer(r"(?im)^\ufeff?(.*frame.*)$", text):
+        for delimiter in ",;\t|":
+            if "frame" in column_names([cell.strip(' "') for cell in line[1].split(delimiter)]):
+                return line.start(1), delimiter
+    raise UserError(f"{path} has no header with a 'frame' column; it must be a CSV file in UTF-8")
 
 
-def _split(path: Path, text: str) -> tuple[str, list[_Line]]:
-    start, delimiter = _find_header(path, text)
-    reader = csv.reader(io.StringIO(text.split("\n", start)[-1]), delimiter=delimiter, skipinitialspace=True)
-    names = _column_names(next(reader))
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise UserError(f"{path} has two columns named {repeated[0]!r}")
-    lines = []
-    for cells in reader:
-        number = start + reader.line_num
-        cells = [_plain(cell) for cell in cells]
-        if not any(cells) or "frame" in cells:
-            continue
-        if any(cells[len(names) :]):
-            raise UserError(f"{path}, line {number}: {len(cells)} cells under {len(names)} column names")
-        row = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell not in _NO_VALUE}
-        if row.get("frame", "nan") in _NOT_FINITE:
-            raise UserError(f"{path}, line {number}: the row has no frame")
-        lines.append((number, row))
-    return delimiter, lines
+def _split(path: Path, text: str, start: int, delimiter: str) -> dict[int, list[str]]:
+    """Return the cells of the header and of each row, by line number."""
+    reader = csv.reader(io.StringIO(text[start:]), delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines, above = {}, text.count("\n", 0, start)
+    number = above + 1
+    try:
+        for cells in reader:
+            lines[number], number = cells, above + reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{path}, line {number}: {error}; check its quotation marks") from None
+    return lines
 
 
-def _without_remarks(lines: list[_Line]) -> list[_Line]:
-    """Drops the columns in which no cell even begins like a number."""
-    numeric = {"frame"}
-    for _, cells in lines:
-        numeric.update([name for name in cells.keys() - numeric if _NUMBER_START.match(cells[name])])
-    return [(number, {name: cells[name] for name in cells if name in numeric}) for number, cells in lines]
+def _read_numbers(
+    path: Path, header: list[str], lines: dict[int, list[str]], delimiter: str
+) -> dict[int, dict[str, float]]:
+    """Return each line's numbers, and respell in `lines` those that `float` would misread."""
+    names = column_names(header)
+    columns = {
+        index: {n: cell for n, row in lines.items() if (cell := row[index].strip().lower()) not in _NO_VALUE}
+        for index, name in enumerate(names)
+        if name
+    }
+    readings = {index: _readings(column, delimiter) for index, column in columns.items()}
+    own = [index for index in columns if _OWN_COLUMN.fullmatch(names[index])]
+    file_marks = set(".,").intersection(*(readings[index] for index in own))
 
+    rows: dict[int, dict[str, float]] = {number: {} for number in lines}
+    for index, column in columns.items():
+        name, marks = names[index], readings[index].keys() & file_marks or readings[index].keys()
+        found = [readings[index][mark] for mark in marks]
+        if not found or found[0] != found[-1]:
+            if index in own:
+                raise UserError(f"{path}, {_why_unreadable(name, column)}")
+            continue  # the user's remarks
+        if column and names.count(name) > 1:
+            raise UserError(f"{path} has two columns named {name!r}")
+        for number, cell in found[0].items():
+            rows[number][name] = float(cell)
+            if cell != column[number]:
+                lines[number][index] = cell
 
-def _numbers(path: Path, lines: list[_Line], delimiter: str) -> list[dict[str, float]]:
-    if delimiter == ",":
-        with contextlib.suppress(ValueError):  # as the trainer writes it
-            return [{name: float(cell) for name, cell in cells.items()} for _, cells in lines]
-    marks = _decimal_marks(path, lines)
-    rows = []
-    for number, cells in lines:
-        row = {}
-        for name, cell in cells.items():
-            row[name], *others = (_number(cell, mark) for mark in sorted(marks[name], reverse=True))
-            if others and cell not in _NOT_FINITE and others[0] != row[name]:
-                raise UserError(
-                    f"{path}, line {number}: {name} {cell!r} could be {row[name]:g} or {others[0]:g}; "
-                    "save the file without thousands separators and with all its decimals"
-                )
-        rows.append(row)
+    for number, row in rows.items():
+        if not math.isfinite(row.get("frame", math.nan)):
+            if any(map(_OWN_COLUMN.fullmatch, row)):
+                raise UserError(f"{path}, line {number}: the row has no frame")
+            row.clear()
     return rows
 
 
-def _decimal_marks(path: Path, lines: list[_Line]) -> dict[str, set[str]]:
-    """Per column, the decimal marks that suit all its cells; where they can, those that suit the file."""
-    marks: dict[str, set[str]] = {}
-    for number, cells in lines:
-        for name, cell in cells.items():
-            marks[name] = {mark for mark in marks.get(name, ".,") if _is_number(cell, mark)}
-            if not marks[name]:
-                raise UserError(
-                    f"{path}, line {number}: {name} is {cell!r}, which is not a number like the others"
-                )
-    shared = set(".,").intersection(*marks.values())
-    return {name: shared or own for name, own in marks.items()}
+def _readings(column: _Column, delimiter: str) -> dict[str, _Column]:
+    """Return the column as `float` spells it, for each decimal mark that suits all its cells."""
+    if delimiter == ",":
+        with suppress(ValueError):  # as the trainer writes it
+            sum(map(float, column.values()))
+            return dict.fromkeys("." if "." in "".join(column.values()) else ".,", column)
+    readings = {mark: {number: _respell(cell, mark) for number, cell in column.items()} for mark in ".,"}
+    return {mark: cells for mark, cells in readings.items() if all(cells.values())}
 
 
-def _is_number(cell: str, decimal_mark: str) -> bool:
-    pattern = _NUMBER_BY_DECIMAL_MARK[decimal_mark]
-    return cell in _NOT_FINITE or bool(_NUMBER_START.match(cell) and pattern.fullmatch(cell))
+def _respell(cell: str, decimal_mark: str) -> str:
+    """Return a number with a decimal point and no thousands separators, or "" if the cell is not one."""
+    cell = cell.replace("\u2212", "-")
+    if cell in ("nan", "inf", "-inf"):
+        return cell
+    if not _NUMBER_BY_DECIMAL_MARK[decimal_mark].fullmatch(cell):
+        return ""
+    return re.sub(rf"[^\de+{decimal_mark}-]", "", cell).replace(",", ".")
 
 
-def _number(cell: str, decimal_mark: str) -> float:
-    thousands = "," if decimal_mark == "." else "."
-    return float(cell.replace(thousands, "").replace(" ", "").replace("'", "").replace(",", "."))
+def _why_unreadable(name: str, column: _Column) -> str:
+    marks, doubt = set(".,"), ""
+    for number, cell in column.items():
+        point, comma = (_respell(cell, mark) for mark in ".,")
+        marks &= {"." if point else "", "," if comma else ""}
+        if not marks:
+            return f"line {number}: {name} is {cell!r}, which is not a number like the others"
+        if point != comma:
+            doubt = doubt or f"line {number}: {name} {cell!r} could be {point} or {comma}"
+    return f"{doubt}; save the file without thousands separators and with all its decimals"
