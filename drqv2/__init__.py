@@ -1,12 +1,26 @@
 """DrQ-v2: continuous control from pixels (Yarats, Fergus, Lazaric and Pinto, arXiv 2107.09645)."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from drqv2 import _moved  # noqa: F401 (installs the old import paths)
 
+if TYPE_CHECKING:
+    from drqv2.agent import DrQV2Agent
+    from drqv2.api.evaluation import evaluate
+    from drqv2.api.policy import load_policy
+    from drqv2.api.training import TrainResult, train
+
+__all__ = ["DrQV2Agent", "TrainResult", "evaluate", "load_policy", "train"]
+
 # Resolved on first use, so that `--help` and the status command do not wait for torch.
-_EXPORTS = {"DrQV2Agent": "drqv2.agent", "load_policy": "drqv2.api.policy"}
+_EXPORTS = {
+    "DrQV2Agent": "drqv2.agent",
+    "TrainResult": "drqv2.api.training",
+    "evaluate": "drqv2.api.evaluation",
+    "load_policy": "drqv2.api.policy",
+    "train": "drqv2.api.training",
+}
 
 
 def __getattr__(name: str) -> Any:

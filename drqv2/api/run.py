@@ -1,30 +1,38 @@
-"""One run from start to end: settle its config, check that it fits, train, and record how it ended."""
+"""One run from start to end: find its config, check that it fits, train, and record how it ended."""
 
+import gc
 import logging
 import shlex
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from drqv2.api.preflight import preflight
-from drqv2.config import Config, read_run_config, resumed_values
-from drqv2.errors import DivergenceError, Stopped, UserError
+from drqv2 import build
+from drqv2.agent.runtime import configure_torch
+from drqv2.api.isolation import isolated
+from drqv2.config import Config, learning_settings, read_run_config, resumed_values
+from drqv2.errors import DivergenceError, Interrupted, Stopped, UserError
 from drqv2.loggers.console import logging_to_file
-from drqv2.resources.hardware import Hardware, warn_if_slow
+from drqv2.resources.fit import check_disk, check_memory
+from drqv2.resources.hardware import Hardware
+from drqv2.resources.plan import Plan
 from drqv2.resources.stopping import StopSignals
 from drqv2.runs import saved
+from drqv2.runs.csv_reading import read_table
+from drqv2.runs.files import check_writable
 from drqv2.runs.folder import RunFolder
-from drqv2.runs.origin import describe_origin
+from drqv2.runs.origin import describe_origin, train_command
 from drqv2.runs.resuming import Resumption
-from drqv2.runs.status import Heartbeat, read_status, write_status
-from drqv2.training.assembly import assembled
-from drqv2.training.snapshots import drop_replay
-from drqv2.training.trainer import Trainer
+from drqv2.runs.status import RunStatus, read_status
+from drqv2.training.evaluations import OnEval
 from replay import NothingToSampleError, WorkerError
+from replay.system.limits import memory_limit
 
 log = logging.getLogger(__name__)
+
+_EXPECTED = (UserError, OSError, MemoryError, WorkerError, NothingToSampleError)
 
 
 def train(
@@ -35,61 +43,77 @@ def train(
     new_folder: bool = False,
     require_gpu: bool = False,
     forced_settings: Sequence[str] = (),
+    on_eval: OnEval | None = None,
 ) -> Path:
-    """Train in `path`, or go on with the run that is there, and return the folder.
+    """Train in `path`, or continue the run that is there, and return the folder.
 
-    `values` is what `overrides` composed to. With `new_folder`, a taken name gets a number instead.
-    A resumed run takes the `forced_settings` keys from `values` even if no override names them.
-    Raises `Stopped` after a signal and `UserError` for a failure that is not a bug, having saved what it can.
+    Args:
+        values: What `overrides` composed to.
+        new_folder: If the folder's name is taken, add a number to it instead of continuing.
+        require_gpu: Refuse to train on the CPU, or to render in software.
+        forced_settings: Keys that a resumed run takes from `values` even if no override names them.
+
+    Raises:
+        Stopped: After a signal, having saved.
+        UserError: For a failure that is not a bug. A refusal has changed nothing in the folder.
     """
     if values.get("resume") is not None:
         path, new_folder = _folder_to_resume(Path(str(values["resume"])).expanduser()), False
     folder, dry_run = RunFolder(path.absolute()), bool(values.get("dry_run"))
-    with ExitStack() as stack:
-        signals = stack.enter_context(StopSignals())
-        existing = not new_folder and folder.path.is_dir()
-        if existing and not dry_run:
+    with isolated(), StopSignals() as signals, ExitStack() as stack:
+        stack.callback(gc.collect)  # the next run in this process needs the memory back
+        open_log_file = stack.enter_context(logging_to_file())
+        exists = not new_folder and folder.path.is_dir()
+        if is_locked := exists and not dry_run and folder.has_lock_file:
             stack.enter_context(folder.locked())
 
-        with signals.interruptible():
-            resumption = Resumption(folder) if existing and folder.snapshots else None
-            config, overrides = _settle_config(values, overrides, forced_settings, folder, resumption)
-            if existing and _is_finished(config, folder, resumption):
-                if resumption and not dry_run:
-                    _close_finished(config, folder, resumption)
-                log.info(f"{folder.path} has finished; raise num_train_frames to train it further")
-                return folder.path
-            if resumption:
-                resumption.check_config(config)
-            elif existing and any((path / name).exists() for name in ("train.csv", "eval.csv")):
-                raise UserError(
-                    f"{path} holds results but no snapshot to continue from; choose another folder"
-                )
+        resumption = signals.interruptible(Resumption)(folder) if exists and folder.snapshots else None
+        config, overrides = _config_in_force(values, overrides, forced_settings, folder, resumption)
+        if exists and _is_finished(config, folder, resumption):
+            if resumption and not dry_run:
+                _complete_finished_run(config, folder, resumption)
+            log.info(f"{folder.path} has finished; raise num_train_frames to train it further")
+            return folder.path
+        if resumption:
+            resumption.check_config(config)
+            for name in ("train.csv", "eval.csv"):
+                read_table(folder.path / name)
+        elif exists:
+            folder.check_unused()
 
-            hardware = Hardware.find(config, require_gpu)
-            if not hardware.is_cuda:  # the count changes the last bits, so a resume must have the same
-                config = Config.from_values(config.values | {"threads": hardware.threads})
-            plan = preflight(config, hardware, folder.path, dry_run=dry_run, require_gpu=require_gpu)
-            warn_if_slow(config, hardware, resumption.snapshot["progress"]["step"] if resumption else 0)
+        hardware = Hardware.find(config, require_gpu)
+        if not hardware.is_cuda:  # the count changes the last bits, so a resume must have the same
+            config = Config.from_values(config.values | {"threads": hardware.threads})
+        plan = signals.interruptible(_checked_plan)(
+            config, hardware, folder, resumption, dry_run, require_gpu
+        )
         if dry_run:
             return folder.path
 
-        if not existing:
+        if not is_locked:
             folder = RunFolder.create(path, new=new_folder)
             stack.enter_context(folder.locked())
-        stack.enter_context(logging_to_file(folder.path / "train.log"))
-        if not resumption:
-            folder.write_config(config.values, overrides)
         log.info(f"Run folder: {folder.path}")
-        about = _about(config, overrides, hardware, resumption)
-        with (
-            _recording_outcome(config, folder, about["origin"]["code"]["label"]) as status,
-            assembled(
-                config, folder, hardware, plan.layout.settings, about, resumption, signals, status
-            ) as trainer,
-        ):
-            folder.write_config(config.values, overrides)  # a resume's, now that they are in force
-            _run(trainer)
+        metadata = _run_metadata(config, overrides, hardware, plan, resumption)
+        run = build.Run(config, hardware, plan, folder, RunStatus(folder.path), metadata, resumption)
+
+        def start() -> None:
+            about = {key: getattr(config, key) for key in ("seed", "experiment", "num_train_frames")}
+            run.status.start(metadata["origin"]["code"]["label"], task=config.task_name, **about)
+            open_log_file(folder.path / "train.log")
+            folder.write_config(config.values, overrides)
+
+        try:
+            if not resumption:  # a resume can still be refused while its replay is read
+                start()
+            with build.build_trainer(run, signals, on_eval) as trainer:
+                if resumption:
+                    start()
+                trainer.run()
+        except BaseException as error:
+            _record_failure(run, error)
+            return folder.path
+        run.status.end("done")
         log.info(f"Finished. The results are in {folder.path}")
         return folder.path
 
@@ -103,14 +127,14 @@ def _folder_to_resume(path: Path) -> Path:
     return folder
 
 
-def _settle_config(
+def _config_in_force(
     values: Mapping[str, Any],
     overrides: Sequence[str],
     forced_settings: Sequence[str],
     folder: RunFolder,
     resumption: Resumption | None,
 ) -> tuple[Config, list[str]]:
-    """The config in force, and every override that the run has been given."""
+    """The config to train with, and every override that the run has been given."""
     if not resumption and values.get("resume") is None:
         return Config.from_values(values), list(overrides)
     # A run that was killed before its first snapshot starts again from its config.
@@ -121,79 +145,96 @@ def _settle_config(
 
 
 def _is_finished(config: Config, folder: RunFolder, resumption: Resumption | None) -> bool:
-    if resumption:
-        step = resumption.snapshot["finished"]
-    else:
-        status = read_status(folder.path)
-        step = status.get("frame", 0) // config.action_repeat if status.get("state") == "done" else None
+    """Whether the folder holds this experiment, trained as far as `config` asks."""
+    step = resumption.snapshot["finished"] if resumption else None
+    if not resumption and (status := read_status(folder.path)).get("state") == "done":
+        ours, theirs = (
+            learning_settings(values) | {key: values[key] for key in ("task_name", "seed")}
+            for values in (config.values, read_run_config(folder.path))
+        )
+        if different := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            key = "task_name" if "task_name" in different else different[0]
+            raise UserError(
+                f"{folder.path} holds another experiment, with {key}={theirs.get(key)!r}; "
+                "choose another folder"
+            )
+        step = status.get("frame", 0) // config.action_repeat
     return step is not None and config.train_steps is not None and step >= config.train_steps
 
 
-def _close_finished(config: Config, folder: RunFolder, resumption: Resumption) -> None:
-    """Do what a kill just after the last snapshot left undone, or what `snapshot.replay=drop` asks now."""
+def _complete_finished_run(config: Config, folder: RunFolder, resumption: Resumption) -> None:
+    """Mark the run as done, and delete its replay if `snapshot.replay=drop`."""
     resumption.report_problems()
     snapshot = resumption.snapshot
     if config.snapshot.replay == "drop":
         if snapshot["replay"] or resumption.path != folder.snapshot:
             saved.save(folder.snapshot, saved.SNAPSHOT, snapshot | {"replay": None, "previous": None})
-        drop_replay(config, folder, snapshot["run_id"])
-    if (status := read_status(folder.path)).get("state") != "done":
-        frame = snapshot["finished"] * config.action_repeat
-        write_status(folder.path, status | {"state": "done", "reason": "", "frame": frame})
+        folder.delete_replay(config.snapshot.replay_dir, snapshot["run_id"])
+    if read_status(folder.path).get("state") != "done":
+        RunStatus(folder.path).mark("done", frame=snapshot["finished"] * config.action_repeat)
 
 
-def _about(
-    config: Config, overrides: list[str], hardware: Hardware, resumption: Resumption | None
+def _checked_plan(
+    config: Config,
+    hardware: Hardware,
+    folder: RunFolder,
+    resumption: Resumption | None,
+    dry_run: bool,
+    require_gpu: bool,
+) -> Plan:
+    """Print the plan, and refuse a run that this machine could not finish."""
+    configure_torch(hardware.device, hardware.threads, hardware.precision, config.deterministic)
+    if not dry_run:
+        hardware.check_renderer(require_gpu and not config.software_rendering)
+        build.check_camera(config)
+        if config.saves_replay and config.snapshot.replay_dir:
+            check_writable(Path(config.snapshot.replay_dir))
+    limit = memory_limit()
+    plan = build.plan_run(config, hardware, resumption.replay_capacity if resumption else 0)
+    log.info(plan.describe(limit, hardware.card_bytes))
+    check_memory(plan, limit, hardware.card_bytes)
+    check_disk(plan, config, folder.path)
+    return plan
+
+
+def _run_metadata(
+    config: Config, overrides: list[str], hardware: Hardware, plan: Plan, resumption: Resumption | None
 ) -> dict[str, Any]:
-    """What every snapshot of this process says about the run."""
+    """Run metadata stored in each snapshot."""
     renderer = hardware.renderer
     log.info(
         f"Training {config.task_name} on {hardware.gpu_name or 'the CPU'} with threads={hardware.threads}, "
         f"rendering with {renderer.backend} ({renderer.name})"
     )
-    origin, run_id = (
-        describe_origin(renderer.name, hardware.gpu_name),
-        f"{config.task_name}-{uuid.uuid4().hex[:12]}",
-    )
+    origin = describe_origin(renderer.name, hardware.gpu_name)
     if resumption:
         resumption.warn_of_changes(origin)
-        run_id = resumption.snapshot["run_id"]
-    return {"config": config.values, "overrides": overrides, "origin": origin, "run_id": run_id}
+    return {
+        "config": config.values,
+        "overrides": overrides,
+        "origin": origin,
+        "run_id": resumption.snapshot["run_id"]
+        if resumption
+        else f"{config.task_name}-{uuid.uuid4().hex[:12]}",
+        "replay_capacity": plan.layout.settings.capacity,
+    }
 
 
-@contextmanager
-def _recording_outcome(config: Config, folder: RunFolder, code: str) -> Iterator[dict[str, Any]]:
-    commits = list(dict.fromkeys([*read_status(folder.path).get("commits", []), code]))
-    about = {key: getattr(config, key) for key in ("seed", "experiment", "num_train_frames")}
-    with Heartbeat(folder.path, task=config.task_name, commits=commits, **about) as heartbeat:
+def _record_failure(run: build.Run, error: BaseException) -> None:
+    """Write the status, and raise unless `on_eval` asked for the stop."""
+    is_stop = isinstance(error, Interrupted | KeyboardInterrupt)
+    if isinstance(error, OSError):
         try:
-            yield heartbeat.fields
-        except Stopped as stop:
-            heartbeat.fields |= {"state": "interrupted", "reason": str(stop)}
-            raise
-        except BaseException as error:
-            expected = isinstance(
-                error, UserError | OSError | MemoryError | WorkerError | NothingToSampleError
-            )
-            reason = str(error) if expected else f"{type(error).__name__}: {error}"
-            heartbeat.fields |= {"state": "failed", "reason": reason}
-            if expected and not isinstance(error, UserError):
-                raise UserError(reason) from error
-            raise
-        heartbeat.fields["state"] = "done"
-
-
-def _run(trainer: Trainer) -> None:
-    try:
-        trainer.run()
-    except DivergenceError:
-        raise  # the snapshots on disk are from before it, and stay
-    except BaseException:
-        try:
-            trainer.snapshots.write()
-        except Exception as error:
-            log.warning(f"the latest state could not be saved: {error}")
-        if trainer.folder.snapshots:
-            resume = shlex.quote(f"resume={trainer.folder.path}")
-            log.info(f"To go on: python train.py {resume}")
-        raise
+            run.status.check_folder()
+        except UserError as moved:
+            error = moved
+    reason = (
+        str(error) if isinstance(error, (Interrupted, *_EXPECTED)) else f"{type(error).__name__}: {error}"
+    )
+    if run.status.is_started and run.folder.snapshots and not isinstance(error, DivergenceError):
+        log.info(f"To go on: {train_command()} {shlex.quote(f'resume={run.folder.path}')}")
+    run.status.end("interrupted" if is_stop else "failed", reason)
+    if isinstance(error, _EXPECTED) and not isinstance(error, UserError):
+        raise UserError(reason) from error
+    if isinstance(error, Stopped) or not isinstance(error, Interrupted):
+        raise error

@@ -3,8 +3,9 @@
 import logging
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from logging.handlers import MemoryHandler
 from pathlib import Path
 from typing import NoReturn
 
@@ -52,12 +53,24 @@ def logging_to_console(unless_configured: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def logging_to_file(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    handler.handleError = lambda record: None  # type: ignore[method-assign]  # a full disk is reported once
-    with _handling(handler):
-        yield
+def logging_to_file() -> Iterator[Callable[[Path], None]]:
+    """Yields a function that opens the log file. Earlier messages wait in memory until it is called."""
+    waiting = MemoryHandler(capacity=1)
+
+    def open_file(path: Path) -> None:
+        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handler.handleError = lambda record: None  # type: ignore[method-assign]  # a full disk is reported once
+        waiting.setTarget(handler)
+
+    with _handling(waiting):
+        try:
+            yield open_file
+        finally:
+            waiting.flush()
+            with suppress(OSError):
+                if waiting.target:
+                    waiting.target.close()
 
 
 def progress_bar(frame: int, total: int | None) -> "tqdm[NoReturn]":

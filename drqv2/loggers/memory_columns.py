@@ -1,38 +1,54 @@
 """The memory figures that stand beside every return."""
 
 import os
+from collections.abc import Sequence
 
 import torch
 
+from drqv2.resources.plan import at_least_gb
 from replay import MemoryMonitor, ReplayBuffer
 
 MB = 1e6
+COLUMNS = (
+    *("rss_mb", "pss_mb", "tree_rss_mb", "workers_private_mb", "replay_reserved_mb", "replay_used_mb"),
+    *("evaluator_private_mb", "gpu_mb", "gpu_used_mb"),
+)
 
 
 class MemoryColumns:
-    def __init__(self, buffer: ReplayBuffer, device: torch.device) -> None:
-        self._buffer, self._device = buffer, device
-        self._evaluator: int | None = None
+    def __init__(self, buffer: ReplayBuffer, device: torch.device, evaluator_pids: Sequence[int]) -> None:
+        self.buffer, self.device, self._evaluator_pids = buffer, device, evaluator_pids
+        self._was_shrunken = False
         names = {pid: f"replay worker {number}" for number, pid in enumerate(buffer.worker_pids)}
+        names |= {pid: f"evaluation worker {number}" for number, pid in enumerate(evaluator_pids)}
         self.monitor = MemoryMonitor({os.getpid(): "the trainer", **names})
 
-    def include_evaluator(self, pid: int) -> None:
-        self._evaluator = pid
-        self.monitor.name(pid, "the evaluation process")
-
-    def __call__(self) -> dict[str, float]:
-        report, stats = self.monitor.measure(), self._buffer.stats()
+    def measure(self) -> dict[str, float]:
+        report, stats = self.monitor.measure(), self.buffer.stats()
         private = {process.pid: process.private_mb for process in report.processes}
         columns = {
             "rss_mb": report.rss_mb,
             "pss_mb": report.pss_mb,
             "tree_rss_mb": report.tree_rss_mb,
-            "workers_private_mb": sum(private.get(pid, 0) for pid in self._buffer.worker_pids),
+            "workers_private_mb": sum(private.get(pid, 0) for pid in self.buffer.worker_pids),
             "replay_reserved_mb": stats.reserved_bytes / MB,
             "replay_used_mb": stats.used_bytes / MB,
         }
-        if self._evaluator:
-            columns["evaluator_private_mb"] = private.get(self._evaluator, 0)
-        if self._device.type == "cuda":
-            columns["gpu_mb"] = torch.cuda.memory_reserved(self._device) / MB
+        if self._evaluator_pids:
+            columns["evaluator_private_mb"] = sum(private.get(pid, 0) for pid in self._evaluator_pids)
+        if self.device.type == "cuda":
+            free, total = torch.cuda.mem_get_info(self.device)
+            columns["gpu_mb"] = torch.cuda.memory_reserved(self.device) / MB
+            columns["gpu_used_mb"] = (total - free) / MB
         return {name: round(size, 2) for name, size in columns.items()}
+
+    def shrunken_warning(self) -> str | None:
+        """A message the first time that the replay's bytes run out before its transitions do."""
+        if self._was_shrunken or not (stats := self.buffer.stats()).shrunken:
+            return None
+        self._was_shrunken = True
+        return (
+            f"the replay is full at {stats.transitions:,} of {self.buffer.settings.capacity:,} transitions, "
+            f"so the oldest episodes leave early; replay.memory_gb={at_least_gb(stats.needed_bytes)} "
+            "would hold them all"
+        )

@@ -49,11 +49,11 @@ class Metrics:
             for name, total, column in zip(names, values.sum(0).tolist(), values.T, strict=True):
                 sums[name] += total
                 counts[name] += len(values)
-                if "loss" in name and not math.isfinite(total):
+                if "loss" in str(name) and not math.isfinite(total):
                     failures.append((int(table.steps[column.isfinite().tolist().index(False)]), name))
         if failures:
             step, name = min(failures, key=lambda failure: failure[0])
-            raise DivergenceError(f"at step {step:,}, {name} was NaN or infinite")
+            raise DivergenceError(f"{name} was NaN or infinite").at_step(step)
         return {name: total / counts[name] for name, total in sums.items()}
 
     def _scalar(self, value: Any) -> torch.Tensor:

@@ -7,8 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from drqv2.config import Config
-
 VIDEO_SIZE = 256
 FRAMES_PER_SECOND = 20
 
@@ -16,12 +14,11 @@ log = logging.getLogger(__name__)
 _warned_folders: set[Path] = set()
 
 
-def wants_video(config: Config, first_frame: int, frames: int) -> bool:
-    """Whether what spans these frames is filmed, when `max_videos` are spread from the start to the end."""
-    if not (config.max_videos and config.train_steps):
+def wants_video(max_videos: int | None, total_frames: int | None, first_frame: int, frames: int) -> bool:
+    """Whether to film what spans these frames, when `max_videos` are spread from the start to the end."""
+    if not (max_videos and total_frames):
         return True
-    end = config.train_steps * config.action_repeat
-    marks = (end - end * i // max(1, config.max_videos - 1) for i in range(config.max_videos))
+    marks = (total_frames - total_frames * i // max(1, max_videos - 1) for i in range(max_videos))
     return any(first_frame <= mark < first_frame + frames for mark in marks)
 
 

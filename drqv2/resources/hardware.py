@@ -1,12 +1,13 @@
-"""What `auto` comes to on this machine, and what to tell the user about it."""
+"""Resolving the `auto` hardware settings."""
 
 import logging
-import time
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import torch
 
 from drqv2.config import Config
+from drqv2.config.experiment import flatten
 from drqv2.envs import Renderer, choose_renderer
 from drqv2.errors import UserError
 from drqv2.resources.devices import find_device
@@ -14,40 +15,65 @@ from replay.system.limits import usable_cpus
 
 log = logging.getLogger(__name__)
 
-_FLOP_PER_SAMPLE_PIXEL = 104e9 / 256 / 84**2  # of one update
-_SOFTWARE_STEP_SECONDS = 0.015
+_MAX_EVAL_WORKERS = 5
+_MAX_REPLAY_WORKERS = {"cpu": 4, "cuda": 16}  # four outpace any CPU's update
+_LONG_RUN_FRAMES = 50_000
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """What a run uses of its machine.
+
+    Attributes:
+        threads: Torch's CPU threads.
+        replay_workers: Processes that decode batches, if there is no device cache.
+        eval_workers: Processes that play evaluations. With 0, the trainer plays them itself.
+        card_bytes: The card's memory that this run may use, or 0 if there is no card or it is not known.
+    """
+
     device: torch.device
     threads: int
-    eval_process: bool
+    replay_workers: int
+    eval_workers: int
+    precision: str
+    card_bytes: int = 0
 
     @classmethod
     def assuming(cls, config: Config, device: torch.device, cpus: int) -> "Hardware":
-        """For a machine that need not be this one."""
+        """Resolve the settings for a machine with this device and `cpus`, which need not be this one."""
+        is_cuda = device.type == "cuda"
         threads = cpus if config.threads == "auto" else int(config.threads)
-        # Beside a GPU, the loop and the replay's workers need about a core each.
-        spare_cores = cpus > (2 if device.type == "cuda" else threads)
-        wanted = spare_cores if config.eval_process == "auto" else bool(config.eval_process)
-        return cls(device, threads, wanted and config.eval_every_frames is not None)
+        # Beside a GPU, the loop and the environment need a core each, and decoding most of the others.
+        eval_cores = math.ceil((cpus - 2) / 3) if is_cuda else cpus - threads
+        eval_workers = _eval_workers(config, eval_cores)
+        decode_cores = max(1, cpus - 1 - eval_workers) if is_cuda else cpus // 2
+        workers = config.replay_buffer_num_workers
+        replay_workers = min(decode_cores, _MAX_REPLAY_WORKERS[device.type]) if workers == "auto" else workers
+        precision = ("tf32" if is_cuda else "fp32") if config.precision == "auto" else config.precision
+        return cls(device, threads, int(replay_workers), eval_workers, precision)
 
     @classmethod
     def find(cls, config: Config, require_gpu: bool = False) -> "Hardware":
+        """Resolve the settings for this machine, and warn of those that will be slow on it."""
         name = config.agent_device
         device = find_device("cuda" if require_gpu and name == "auto" else name)
         hardware = cls.assuming(config, device, cpus := usable_cpus())
         if hardware.threads > cpus:
             log.warning(f"threads={hardware.threads} on {cpus} CPUs will be slow; try threads={cpus}")
-        if config.precision == "bf16" and not hardware.is_cuda and not _has_bf16_convolutions():
+        if hardware.is_cuda:
+            free, total = torch.cuda.mem_get_info(device)
+            return replace(hardware, card_bytes=min(free, round(total * config.gpu_share)))
+        if config.precision == "bf16" and not _has_bf16_convolutions():
             log.warning("precision=bf16 will be many times slower on this CPU; try precision=fp32")
+        if config.batch_size >= 256 and (config.num_train_frames or 0) > _LONG_RUN_FRAMES:
+            log.warning("this run will take days on a CPU; drqv2-check times it, and preset=quick is quick")
         return hardware
 
     @property
     def settings(self) -> dict[str, object]:
         """The resolved `auto` settings as config values, for a job that sees more CPUs than its share."""
-        return {"threads": self.threads, "eval_process": self.eval_process}
+        workers = {"eval_process": bool(self.eval_workers), "eval_workers": self.eval_workers or "auto"}
+        return {"threads": self.threads, "replay_buffer_num_workers": self.replay_workers, **workers}
 
     @property
     def is_cuda(self) -> bool:
@@ -62,31 +88,35 @@ class Hardware:
         return choose_renderer(self.device.index if self.is_cuda else None)
 
     def check_renderer(self, require_gpu: bool) -> None:
+        """Warn of software rendering beside a GPU, or with `require_gpu` refuse it."""
         renderer = self.renderer
         if self.is_cuda and renderer.software:
             problem = f"rendering is in software ({renderer.name}), which will keep the GPU waiting"
             cure = "install the GPU's EGL driver (in a container, set NVIDIA_DRIVER_CAPABILITIES=all)"
             if require_gpu:
-                raise UserError(f"{problem}; {cure}")
+                raise UserError(f"{problem}; {cure}, or accept it with software_rendering=true")
             log.warning(f"{problem}; {cure}")
+
+
+def unimportable_target(config: Config) -> str | None:
+    """A `_target_` that evaluation needs and a worker cannot import, because it is in `__main__`."""
+    nodes = flatten({"agent": config.agent, **{str(i): node for i, node in enumerate(config.eval_wrappers)}})
+    names = (str(value) for key, value in nodes.items() if key.endswith("_target_"))
+    return next((name for name in names if name.startswith("__main__.")), None)
+
+
+def _eval_workers(config: Config, spare_cores: int) -> int:
+    if not config.eval_every_frames or config.eval_process is False:
+        return 0
+    is_asked_for = config.eval_process is True or config.eval_workers != "auto"
+    if target := unimportable_target(config):
+        if is_asked_for:
+            raise UserError(f"evaluation workers cannot import {target}; move the class to a module")
+        return 0
+    if config.eval_workers != "auto":
+        return int(config.eval_workers)
+    return max(min(spare_cores, _MAX_EVAL_WORKERS, config.num_eval_episodes), int(is_asked_for))
 
 
 def _has_bf16_convolutions() -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-
-
-def warn_if_slow(config: Config, hardware: Hardware, step: int) -> None:
-    """The paper's settings take days on a CPU, which is better said before than found out."""
-    if hardware.is_cuda or not config.train_steps or config.batch_size < 256:
-        return
-    matrix, fastest = torch.ones(1024, 1024), float("inf")
-    for _ in range(3):
-        start = time.perf_counter()
-        torch.mm(matrix, matrix)
-        fastest = min(fastest, time.perf_counter() - start)
-    update = _FLOP_PER_SAMPLE_PIXEL * config.batch_size * config.image_size**2 / (2 * 1024**3 / fastest)
-    seconds = update / config.agent.get("update_every_steps", 1) + 2 * _SOFTWARE_STEP_SECONDS
-    if (hours := seconds * (config.train_steps - step) / 3600) > 1:
-        log.warning(
-            f"on this CPU the run will take roughly {hours:,.0f} hours; preset=quick learns in under one"
-        )

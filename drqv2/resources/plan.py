@@ -1,188 +1,185 @@
 """The memory and disk that a run will take, worked out before any of it is allocated."""
 
-import logging
-import shutil
-from collections.abc import Iterator, Mapping
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from drqv2.agent.runtime import activation_bytes
-from drqv2.build import make_agent, make_environment
 from drqv2.config import Config
-from drqv2.config.experiment import flatten
+from drqv2.data import cache_bytes
+from drqv2.envs.spec import EnvSpec
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
-from drqv2.resources.replay_settings import GB, frame_allowance, replay_layout
-from drqv2.resources.stopping import memory_margin
-from drqv2.runs.state_copy import tensors_in
-from drqv2.training.evaluations import MILESTONES
-from replay import Layout
+from drqv2.runs.folder import MILESTONES
+from replay import Layout, Settings
 from replay.core.layout import REFERENCE_SLOTS
 from replay.system.limits import MemoryLimit
 
-log = logging.getLogger(__name__)
+GB = 1e9
 
 # PSS measured with the CPU build of torch and Mesa's software renderer.
 _LIBRARY_BYTES = 400e6  # Python, torch, MuJoCo and the renderer
 _ENVIRONMENT_BYTES = 120e6  # mostly the shadow map
 _EVALUATOR_LIBRARY_BYTES = 250e6  # their code is shared with the trainer
 _WORKER_BYTES = 20e6
-_CUDA_BYTES = 2.5e9  # an allowance for CUDA's libraries, not a measurement
-_COMPILER_BYTES = 1e9  # likewise
+# Allowances, not measurements.
+_CUDA_LIBRARY_BYTES = 2.5e9
+_CUDA_CONTEXT_BYTES = 0.5e9  # of each further process, on the host and again on the card
+_CARD_SPARE_BYTES = 2e9  # cuDNN's workspaces, the renderer, and the copy that checks a captured step
+_COMPILER_BYTES = 1e9
 
 
 @dataclass(frozen=True)
 class Plan:
-    memory: dict[str, int]
-    """Bytes of PSS, by part."""
-    disk: dict[str, int]
+    """Bytes by part: `memory` is the host's PSS, and `card` is empty on a CPU."""
+
+    spec: EnvSpec
     layout: Layout
+    device_cache: bool
+    memory: dict[str, int]
+    card: dict[str, int]
+    disk: dict[str, int]
 
     @property
     def total(self) -> int:
         return sum(self.memory.values())
 
-    def describe(self, limit: MemoryLimit) -> str:
-        s = self.layout.settings
+    @property
+    def image_bytes(self) -> int:
+        """What a stored image is expected to take."""
+        return _image_bytes(self.spec, self.layout.settings.codec)
+
+    def transitions_within(self, budget: float) -> int:
+        """About how many transitions a replay of `budget` bytes holds."""
+        capacity, images = (
+            self.layout.settings.capacity,
+            (budget - self.layout.fixed_bytes) / self.image_bytes,
+        )
+        return capacity if images >= self.layout.rows else int(capacity * images / self.layout.rows)
+
+    def describe(self, limit: MemoryLimit, card_bytes: int = 0) -> str:
+        settings, held = self.layout.settings, self.transitions_within(self.layout.reserved_bytes)
+        replay = f"{settings.capacity:,} transitions, {settings.codec}"
+        if held < settings.capacity:
+            is_estimate = self.spec.compressed_bytes or settings.codec == "raw"
+            needed = at_least_gb(self.layout.budget_for(self.image_bytes))
+            replay = f"{'about' if is_estimate else 'at least'} {held:,} of {replay}"
+            replay += f"; replay.memory_gb={needed} holds them all"
         notes = {
-            "replay": f"{s.capacity:,} transitions, {s.codec}{f', in {s.directory}' if s.directory else ''}"
+            "replay": replay + (f", in {settings.directory}" if settings.directory else ""),
+            "workers": f"{settings.num_workers}" + ", idle beside the device cache" * self.device_cache,
+            "allowed": f"what {limit.source} has left, of {limit.total / GB:.2f} GB",
         }
+        if not settings.num_workers:
+            del notes["workers"]
         rows = {**self.memory, "total": self.total, "allowed": limit.available}
-        notes["allowed"] = f"what {limit.source} has left, of {limit.total / GB:.2f} GB"
-        lines = [
-            f"  {name:12}{size / GB:8.2f} GB  {notes.get(name, '')}".rstrip() for name, size in rows.items()
-        ]
-        disk = ", ".join(f"{name} {size / GB:.2f} GB" for name, size in self.disk.items())
-        return "\n".join(["Memory plan", *lines, f"Disk, at most: {disk}"])
+        lines = [f"  {name:13}{size / GB:7.2f} GB  {notes.get(name, '')}" for name, size in rows.items()]
+        if self.card:
+            lines.append(f"On the card: {_listed(self.card)}, of {card_bytes / GB:.2f} GB for this run")
+        return "\n".join(["Memory plan", *map(str.rstrip, lines), f"Disk, at most: {_listed(self.disk)}"])
 
 
-def example_extras(config: Config) -> Mapping[str, np.ndarray]:
-    """Only the environment knows the shapes of its extras, so one is started if any are to be stored."""
-    if not config.replay.extra_fields:
-        return {}
-    env = make_environment(config, for_training=True)
-    try:
-        return env.reset().extras
-    finally:
-        env.close()
-
-
-def make_plan(config: Config, hardware: Hardware, extras: Mapping[str, np.ndarray]) -> Plan:
-    """Reserves no replay, and needs neither the hardware that it plans for nor a renderer."""
-    layout = replay_layout(config, extras, Path())
-    state, policy = _agent_bytes(config)
-
-    trainer = (
-        _LIBRARY_BYTES + _ENVIRONMENT_BYTES + state * config.save_snapshot + _COMPILER_BYTES * config.compile
+def make_plan(
+    config: Config, spec: EnvSpec, hardware: Hardware, state: int, policy: int, min_capacity: int = 0
+) -> Plan:
+    """Plan for an agent whose state and policy take these bytes. Allocates nothing, and needs no card."""
+    layout = replay_layout(config, spec, hardware.replay_workers, min_capacity)
+    activations = activation_bytes(
+        spec.obs_shape(config.frame_stack), config.batch_size, config.agent.get("hidden_dim", 1024)
     )
-    if hardware.is_cuda:
-        trainer += _CUDA_BYTES
-    else:
-        gradients = state / 4  # weights, their two moments and the target are the rest
-        hidden_dim = config.agent.get("hidden_dim", 1024)
-        trainer += state + gradients + activation_bytes(config.obs_shape, config.batch_size, hidden_dim)
-    evaluation = _ENVIRONMENT_BYTES + state + _EVALUATOR_LIBRARY_BYTES * hardware.eval_process
+    update = 1.25 * state + activations  # the gradients are a quarter of the weights, moments and target
+    contexts = _CUDA_CONTEXT_BYTES * hardware.eval_workers * hardware.is_cuda
+    card = {"update": 2 * update + _CARD_SPARE_BYTES, "evaluation": contexts} if hardware.is_cuda else {}
+
+    cached = config.replay.device_cache is True
+    if config.replay.device_cache == "auto" and hardware.is_cuda:
+        cached = cache_bytes(layout) + sum(card.values()) <= hardware.card_bytes
+    if cached and config.replay_buffer_num_workers == "auto":
+        layout = replay_layout(config, spec, 0, min_capacity)
+
+    trainer = _LIBRARY_BYTES + _ENVIRONMENT_BYTES + (_CUDA_LIBRARY_BYTES if hardware.is_cuda else update)
+    evaluators = max(1, hardware.eval_workers) if config.eval_every_frames else 0
     memory = {
         "replay": 0 if config.replay.dir else layout.reserved_bytes,
         "batch slots": layout.slot_bytes,
-        "trainer": trainer,
+        "trainer": trainer + state * config.save_snapshot + _COMPILER_BYTES * config.compile,
         "workers": layout.settings.num_workers * (_WORKER_BYTES + REFERENCE_SLOTS * layout.reference_bytes),
-        "evaluation": evaluation if config.eval_every_frames else 0,
+        "evaluation": evaluators * (_ENVIRONMENT_BYTES + state)
+        + hardware.eval_workers * _EVALUATOR_LIBRARY_BYTES
+        + contexts,
     }
-    disk = _disk(config, layout, state, policy)
-    return Plan({name: round(size) for name, size in memory.items()}, disk, layout)
+    if cached:
+        memory["device cache"] = layout.open_rows * layout.settings.frame_bytes  # the open episode
+        holder = card if hardware.is_cuda else memory
+        holder["device cache"] = holder.get("device cache", 0) + cache_bytes(layout)
+    disk = _disk(config, spec, layout, state, policy)
+    return Plan(
+        spec, layout, cached, *({k: round(v) for k, v in part.items()} for part in (memory, card, disk))
+    )
 
 
-def _agent_bytes(config: Config) -> tuple[int, int]:
-    """Of its whole state, and of its policy.
+def replay_layout(config: Config, spec: EnvSpec, workers: int, min_capacity: int = 0) -> Layout:
+    """The buffer that a config asks for. It reserves no more than the run can fill, or `min_capacity`."""
+    producible = max(config.train_steps or config.replay_buffer_size, spec.episode_steps, min_capacity)
+    try:
+        settings = Settings(
+            capacity=min(config.replay_buffer_size, producible),
+            frame_shape=spec.frame_shape,
+            action_shape=spec.action_shape,
+            frame_stack=config.frame_stack,
+            nstep=config.nstep,
+            discount=config.discount,
+            batch_size=config.batch_size,
+            num_workers=workers,
+            seed=config.seed,
+            codec=config.replay.codec,
+            memory_bytes=2**62,
+            directory=config.replay.dir,
+            max_episode_steps=spec.episode_steps,
+            min_episode_steps=spec.min_episode_steps,
+            extra_fields=dict(spec.extras),
+            window=config.replay.window,
+            save_to=Path() if config.saves_replay else None,  # the trainer's buffer gets the real folder
+        )
+    except ValueError as error:
+        raise UserError(f"replay: {error}") from error
 
-    Meta tensors take no memory, but a user's code may read its tensors, or keep them in its module.
-    """
-    targets = (str(value) for key, value in flatten(config.agent).items() if key.endswith("_target_"))
-    agent = make_agent(config, "meta" if all(target.startswith("drqv2.") for target in targets) else "cpu")
-    return _bytes(agent.state_dict()), _bytes(agent.policy_state_dict())
+    unbounded = Layout(settings)
+    if config.replay.memory_gb is None:
+        compressed = settings.codec == "compressed"
+        budget = unbounded.budget_for(_image_bytes(spec)) if compressed else unbounded.reserved_bytes
+    elif (budget := round(config.replay.memory_gb * GB)) < unbounded.smallest_budget:
+        raise UserError(
+            f"replay.memory_gb={config.replay.memory_gb} is too small for the index and one episode, "
+            f"which need replay.memory_gb={at_least_gb(unbounded.smallest_budget)}"
+        )
+    return Layout(replace(settings, memory_bytes=budget))
 
 
-def _bytes(state: Any) -> int:
-    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(state))
+def at_least_gb(size: int) -> str:
+    return f"{math.ceil(size / 1e6) / 1000:g}"
 
 
-def _disk(config: Config, layout: Layout, state: int, policy: int) -> dict[str, int]:
+def _image_bytes(spec: EnvSpec, codec: str = "compressed") -> int:
+    return (codec == "compressed" and spec.compressed_bytes) or math.prod(spec.frame_shape)
+
+
+def _listed(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name} {size / GB:.2f} GB" for name, size in sizes.items())
+
+
+def _disk(config: Config, spec: EnvSpec, layout: Layout, state: int, policy: int) -> dict[str, float]:
     frames = config.num_train_frames or MILESTONES[-1]
     policies = 4 + sum(milestone <= frames for milestone in MILESTONES)
     if config.snapshot.every_policy and config.eval_every_frames:
         policies += frames // config.eval_every_frames
-    disk = {"snapshots": 3 * state * config.save_snapshot + policies * policy}  # two kept, one being written
+    snapshots = 3 * config.save_snapshot  # two kept, and one being written
+    disk: dict[str, float] = {"snapshots": snapshots * state + policies * policy}
     if config.saves_replay:
         # What has left the buffer stays on disk while the older snapshot needs it.
         since_older = 2 * (config.snapshot.every_frames or 0) // config.action_repeat
-        rows = min(layout.rows * 1.05 + since_older, max(layout.rows, config.train_steps or np.inf))
-        disk["saved replay"] = round(rows * (frame_allowance(config) + layout.row_bytes))
+        rows = min(layout.rows * 1.05 + since_older, max(layout.rows, config.train_steps or math.inf))
+        disk["saved replay"] = rows * (_image_bytes(spec) + layout.row_bytes)
     if config.replay.dir:
         disk["replay.dir"] = layout.reserved_bytes
     return disk
-
-
-def check_fits(
-    plan: Plan, limit: MemoryLimit, config: Config, hardware: Hardware, extras: Mapping[str, np.ndarray]
-) -> None:
-    room = limit.available - memory_margin(limit)
-    if plan.total <= room:
-        return
-    cures = {}
-    for kind, override, changed in _smaller_runs(config, plan, room):
-        try:
-            if kind not in cures and make_plan(changed, hardware, extras).total <= room:
-                cures[kind] = override
-        except UserError:
-            continue
-    advice = (
-        f"it would fit with {' or '.join(cures.values())}"
-        if cures
-        else "no smaller replay or batch would fit"
-    )
-    raise UserError(
-        f"this run needs {plan.total / GB:.2f} GB and {memory_margin(limit) / GB:.2f} GB to spare, "
-        f"but {limit.source} has {limit.available / GB:.2f} GB available; {advice}"
-    )
-
-
-def _smaller_runs(config: Config, plan: Plan, room: int) -> Iterator[tuple[str, str, Config]]:
-    """Candidates, the least drastic of each kind first."""
-
-    def with_replay(**changes: Any) -> Config:
-        return replace(config, replay=replace(config.replay, **changes))
-
-    yield "codec", "replay.codec=compressed", with_replay(codec="compressed")
-    yield "disk", "replay.dir=FOLDER_ON_A_FAST_DISK", with_replay(dir="FOLDER")
-    replay_room = room - (plan.total - plan.memory["replay"])
-    if replay_room > 0 and plan.memory["replay"]:
-        budget = float(f"{0.94 * replay_room / GB:.2g}")
-        yield "budget", f"replay.memory_gb={budget:g}", with_replay(memory_gb=budget)
-        size = int(float(f"{0.9 * plan.layout.settings.capacity * replay_room / plan.memory['replay']:.2g}"))
-        if size >= config.episode_steps:
-            yield "size", f"replay_buffer_size={size}", replace(config, replay_buffer_size=size)
-    else:
-        for batch in (config.batch_size >> shift for shift in range(1, config.batch_size.bit_length())):
-            override = f"replay.dir=FOLDER_ON_A_FAST_DISK batch_size={batch}"
-            yield "batch", override, replace(with_replay(dir="FOLDER"), batch_size=batch)
-
-
-def check_disk(plan: Plan, config: Config, folder: Path) -> None:
-    """A full disk is certain for `replay.dir`, which is reserved, and only likely for the rest."""
-    places = {
-        "snapshots": folder,
-        "saved replay": config.snapshot.replay_dir or folder,
-        "replay.dir": config.replay.dir,
-    }
-    for name, size in plan.disk.items():
-        place = Path(places[name] or folder).absolute()
-        free = shutil.disk_usage(next(path for path in (place, *place.parents) if path.exists())).free
-        if size > free:
-            problem = f"{name} needs {size / GB:.2f} GB in {place}, which has {free / GB:.2f} GB free"
-            if name == "replay.dir":
-                raise UserError(problem)
-            log.warning(problem)

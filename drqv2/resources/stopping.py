@@ -3,19 +3,21 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ParamSpec, Self, TypeVar
 
 from drqv2.errors import Stopped, UserError
 from replay.system.limits import MemoryLimit, memory_limit
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 _CHECK_SECONDS = 0.5
 
 
 class StopSignals:
-    """Notes a signal, and raises `Stopped` only where that is safe."""
+    """Records a stop signal, and raises `Stopped` only in `check` and in `interruptible` functions."""
 
     def __init__(self) -> None:
         self._received: int | None = None
@@ -25,7 +27,7 @@ class StopSignals:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             for number in _SIGNALS:
-                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup stands
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                     self._previous[number] = signal.signal(number, self._handle)
         return self
 
@@ -38,15 +40,18 @@ class StopSignals:
             self._interruptible = False  # a second signal must not cut the saving short
             raise Stopped(self._received)
 
-    @contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """For work that may take long, such as compiling, and that leaves nothing behind which is saved."""
-        self._interruptible = True
-        try:
-            self.check()
-            yield
-        finally:
-            self._interruptible = False
+    def interruptible(self, function: Callable[P, T]) -> Callable[P, T]:
+        """`function`, ended at once by a signal. It must change nothing that a stop then saves."""
+
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            was_interruptible, self._interruptible = self._interruptible, True
+            try:
+                self.check()
+                return function(*args, **kwargs)
+            finally:
+                self._interruptible &= was_interruptible
+
+        return call
 
     def _handle(self, number: int, _: object) -> None:
         self._received = self._received or number
@@ -55,19 +60,19 @@ class StopSignals:
 
 
 def memory_margin(limit: MemoryLimit) -> int:
-    """What must stay free for a snapshot to be written."""
+    """The bytes that must stay free for a snapshot to be written."""
     return min(max(limit.total // 20, 64_000_000), 512_000_000)
 
 
-class Watch:
-    """Call it at every step; it raises if the run should stop."""
+class StopCheck:
+    """Raises when called after a signal, and twice a second runs `checks` and looks at the free memory."""
 
     def __init__(self, signals: StopSignals, *checks: Callable[[], None]) -> None:
-        self.signals, self.checks = signals, list(checks)
+        self._signals, self.checks = signals, list(checks)
         self._next_check = 0.0
 
     def __call__(self) -> None:
-        self.signals.check()
+        self._signals.check()
         if (now := time.monotonic()) < self._next_check:
             return
         self._next_check = now + _CHECK_SECONDS

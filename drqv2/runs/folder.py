@@ -5,7 +5,7 @@ import fcntl
 import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,12 @@ import yaml
 
 from drqv2.errors import UserError
 from drqv2.runs.files import replacing
+from drqv2.runs.status import read_status
 
 log = logging.getLogger(__name__)
+
+MILESTONES = (100_000, 500_000, 1_000_000, 3_000_000, 30_000_000)  # frames whose policies are kept
+_OUTPUTS = ("config.yaml", "status.json", "policies", "replay", "tb", "eval_video", "train_video")
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class RunFolder:
 
     @classmethod
     def create(cls, path: Path, *, new: bool = False) -> "RunFolder":
-        """If it must be `new`, a taken name gets a number."""
+        """Make the folder. If it must be `new`, a name that is taken gets a number."""
         try:
             for number in itertools.count(1):
                 candidate = path if number == 1 else path.with_name(f"{path.name}-{number}")
@@ -66,8 +70,28 @@ class RunFolder:
     def saved_replay(self, scratch: str | None, run_id: str) -> Path:
         return Path(scratch) / run_id if scratch else self.path / "replay"
 
+    def delete_replay(self, scratch: str | None, run_id: str) -> None:
+        """Delete the saved replay, and the older snapshot, which cannot be resumed without it."""
+        self.previous_snapshot.unlink(missing_ok=True)
+        directory = self.saved_replay(scratch, run_id)
+        for segment in directory.glob("*.segment"):
+            segment.unlink()
+        with suppress(OSError):
+            directory.rmdir()
+
+    def check_unused(self) -> None:
+        """Raise `UserError` if a run that starts here would overwrite results, or files that no run wrote."""
+        if any((self.path / name).exists() for name in ("train.csv", "eval.csv")):
+            raise UserError(
+                f"{self.path} holds results but no snapshot to continue from; choose another folder"
+            )
+        if not {"state", "updated_at"} <= read_status(self.path).keys():
+            for name in _OUTPUTS:
+                if (self.path / name).exists():
+                    raise UserError(f"a run in {self.path} would overwrite its {name}; choose another folder")
+
     def write_config(self, values: Mapping[str, Any], overrides: Sequence[str]) -> None:
-        """config.yaml is what is in force. Hydra's pair, which upstream's users read, stays as it was."""
+        """Write config.yaml, and .hydra/ (which upstream's users read) if this is the first start."""
         documents = {"config.yaml": dict(values)} | {
             name: document
             for name, document in (
@@ -81,9 +105,13 @@ class RunFolder:
             with replacing(self.path / name) as file:
                 file.write(yaml.safe_dump(document, sort_keys=False).encode())
 
+    @property
+    def has_lock_file(self) -> bool:
+        return (self.path / ".lock").exists()
+
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel holds the lock, so it goes with the process however that ends."""
+        """Keep other trainers out. The kernel releases the lock however the process ends."""
         try:
             file = (self.path / ".lock").open("a")
         except OSError as error:

@@ -16,6 +16,10 @@ def tensors_in(state: Any) -> Iterator[torch.Tensor]:
             yield from tensors_in(value)
 
 
+def state_bytes(state: Any) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(state))
+
+
 def copy_state(state: Any, reusing: Any = None) -> Any:
     """A deep copy on the CPU. Tensors of `reusing`, an earlier copy, are overwritten where they fit."""
     if isinstance(state, torch.Tensor):

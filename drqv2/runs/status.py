@@ -6,29 +6,27 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import psutil
 
-from drqv2.runs.files import replacing
+from drqv2.errors import UserError
 
 HEARTBEAT_SECONDS = 5
 # Network file systems show a change up to a minute late, and clocks differ.
 SILENT_SECONDS = 120
+_FILE = "status.json"
+_LONGEST_REASON = 1000  # so that the file stays within one block
 
 
 def read_status(folder: Path) -> dict[str, Any]:
     """Empty if the folder has none that can be read."""
     with suppress(OSError, ValueError):
-        if isinstance(status := json.loads((folder / "status.json").read_bytes()), dict):
+        if isinstance(status := json.loads((folder / _FILE).read_bytes()), dict):
             return status
     return {}
-
-
-def write_status(folder: Path, status: dict[str, Any]) -> None:
-    with replacing(folder / "status.json", durable=False) as file:
-        file.write(json.dumps(status | {"updated_at": time.time()}, indent=1).encode())
 
 
 def seconds_since_written(status: dict[str, Any]) -> float:
@@ -52,38 +50,77 @@ def is_silent(status: dict[str, Any]) -> bool:
 
 
 class RunStatus:
-    """The only writer of a run's status.json."""
+    """The only writer of a run's status.json. Fields that it is not given stay as they are in the file."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._fields: dict[str, Any] = {}
+        self._descriptor: int | None = None
+        self._stopped = threading.Event()
+        self._heartbeat = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
 
     def mark(self, state: str, reason: str = "", **fields: Any) -> None:
-        """Write a new state and `fields`, and keep the file's other fields."""
-        write_status(self._folder, read_status(self._folder) | {"state": state, "reason": reason} | fields)
+        """Write the state of a run that is not training in this process."""
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        try:
+            _write(descriptor, read_status(self._folder) | {"state": state, "reason": reason} | fields)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._folder / _FILE)) from error
+        finally:
+            os.close(descriptor)
 
+    def start(self, code_label: str, **fields: Any) -> None:
+        """Mark the run as running, and start a thread that rewrites the file as a heartbeat."""
+        earlier = read_status(self._folder)
+        commits = list(dict.fromkeys([*earlier.get("commits", []), code_label]))
+        self.mark("running", host=socket.gethostname(), pid=os.getpid(), commits=commits, **fields)
+        self._fields = read_status(self._folder) | self._fields
+        self._descriptor = os.open(self._folder, os.O_RDONLY)  # follows the folder if it is renamed
+        self._heartbeat.start()
 
-class Heartbeat:
-    """Writes `fields` from a thread of its own, so that a long update or restore does not look like death."""
+    @property
+    def is_started(self) -> bool:
+        return self._descriptor is not None
 
-    def __init__(self, folder: Path, **fields: Any) -> None:
-        self._folder = folder
-        running = {"state": "running", "reason": "", "host": socket.gethostname(), "pid": os.getpid()}
-        self.fields = read_status(folder) | running | fields
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+    def update(self, **fields: Any) -> None:
+        """Set fields, which the next heartbeat writes."""
+        self._fields.update(fields)
 
-    def __enter__(self) -> Self:
-        write_status(self._folder, self.fields)
-        self._thread.start()
-        return self
+    def check_folder(self) -> None:
+        """Raise `UserError` if the folder has been moved or deleted since `start`."""
+        if self._descriptor is None:
+            return
+        if not (self._folder.exists() and os.path.samestat(os.fstat(self._descriptor), self._folder.stat())):
+            raise UserError(f"the run folder {self._folder} was moved or deleted; resume it where it is now")
 
-    def __exit__(self, *_: object) -> None:
-        self._stopped.set()
-        self._thread.join()
+    def end(self, state: str, reason: str = "") -> None:
+        """Write the last state. Does nothing unless the run was started."""
+        if self._descriptor is not None:
+            self.update(state=state, reason=reason[:_LONGEST_REASON])
+            self._stopped.set()
+            self._heartbeat.join()
+            os.close(self._descriptor)
+            self._descriptor = None
 
     def _beat(self) -> None:
         stopped = False
-        while not stopped:
+        while not stopped and self._descriptor is not None:
             stopped = self._stopped.wait(HEARTBEAT_SECONDS)
-            with suppress(OSError):  # the trainer's own writes report a full disk
-                write_status(self._folder, self.fields)
+            with suppress(OSError):  # the trainer's own writes report the cause
+                _write(self._descriptor, self._fields)
+
+
+def _write(folder: int, status: dict[str, Any]) -> None:
+    """Replace the file in one step. On a full disk, overwrite it instead, which needs no new block."""
+    text = json.dumps(status | {"updated_at": time.time()}, indent=1).encode()
+    partial_name, opener = f".{_FILE}.partial", partial(os.open, mode=0o666, dir_fd=folder)
+    try:
+        with open(partial_name, "wb", opener=opener) as file:
+            file.write(text)
+        os.replace(partial_name, _FILE, src_dir_fd=folder, dst_dir_fd=folder)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(partial_name, dir_fd=folder)
+        with open(_FILE, "r+b", opener=opener) as file:
+            file.write(text)
+            file.truncate()

@@ -13,7 +13,7 @@ import torch
 
 from drqv2.config import Config, rules
 from drqv2.errors import Stopped, UserError
-from drqv2.resources.replay_settings import GB
+from drqv2.resources.plan import GB
 from drqv2.resources.stopping import memory_margin
 from drqv2.runs.status import read_status
 from drqv2.sweeps.grid import Point

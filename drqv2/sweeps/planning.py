@@ -9,13 +9,12 @@ from pathlib import Path
 
 import torch
 
-from drqv2.build import check_camera, check_wrappers
+from drqv2.build import check_camera, plan_run
 from drqv2.config import Config
 from drqv2.envs import choose_renderer
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
-from drqv2.resources.plan import Plan, example_extras, make_plan
-from drqv2.resources.replay_settings import GB
+from drqv2.resources.plan import GB, Plan
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.job import Job
 
@@ -60,11 +59,10 @@ def describe_disk(jobs: Sequence[Job], at_once: int, root: Path) -> str:
 
 def _plan(config: Config, hardware: Hardware, folder: Path, is_new_camera: bool) -> Plan:
     try:
-        check_wrappers(config)
         with _keeping_variables():
             if is_new_camera and config.camera is not None and _renders_here():
                 check_camera(config)
-            return make_plan(config, hardware, example_extras(config))
+            return plan_run(config, hardware)
     except UserError as error:
         raise UserError(f"{error} (in the job {folder.name})") from error
 

@@ -20,7 +20,7 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from drqv2.config import rules
 from drqv2.errors import UserError
-from drqv2.resources.replay_settings import GB
+from drqv2.resources.plan import GB
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.launcher import Schedule, report_end
 from drqv2.sweeps.planning import plan_jobs

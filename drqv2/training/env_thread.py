@@ -1,41 +1,105 @@
 """The training environment on a thread of its own, so that its step can overlap the update."""
 
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
+from torch.overrides import TorchFunctionMode
 
-from drqv2.envs import Environment, Step
+from drqv2.envs import Environment, FrameStack, Step
 
-T = TypeVar("T")
+_CLOSE_SECONDS = 5
+
+
+class _TorchAfterUpdate(TorchFunctionMode):
+    """Holds back this thread's torch calls until the trainer waits, so no draw races the update's."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.trainer_waits = threading.Event()
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.trainer_waits.wait()
+        return function(*args, **(kwargs or {}))
 
 
 class EnvThread:
-    """Every call goes to that one thread, which owns the GL context. Without `overlap` there is no thread."""
+    """An environment whose step is started and finished separately.
 
-    def __init__(self, make: Callable[[], Environment], overlap: bool) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="environment") if overlap else None
-        self._env = self._start(make)()
+    Args:
+        make_env: Builds the environment. All calls are made on one thread, which owns the GL context.
+        frame_stack: The number of images in `observation`.
+        overlap: If false there is no thread, and the step is taken in `finish_step`. Results are the same.
+    """
 
-    def start_step(self, action: np.ndarray) -> Callable[[], Step]:
-        """Returns a function that waits for the result."""
-        return self._start(partial(self._env.step, action))
+    observation: np.ndarray
+    """The latest images, uint8 of shape (frame_stack * 3, height, width)."""
+
+    def __init__(self, make_env: Callable[[], Environment], frame_stack: int, overlap: bool) -> None:
+        self._stack, self._gate = FrameStack(frame_stack), _TorchAfterUpdate()
+        self._calls: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="env", daemon=True) if overlap else None
+        if self._thread:
+            self._thread.start()
+        try:
+            self._env: Environment = self._call(make_env)
+        except BaseException:
+            self._calls.put(None)
+            raise
 
     def reset(self) -> Step:
-        return self._start(self._env.reset)()
+        step = self._call(self._env.reset)
+        self.observation = self._stack.reset(step.frame)
+        return step
+
+    def start_step(self, action: np.ndarray) -> None:
+        self._gate.trainer_waits.clear()
+        self._wait_for_step = self._start(partial(self._step, action))
+
+    def finish_step(self) -> Step:
+        step, self.observation = self._finish(self._wait_for_step)
+        return step
 
     def state_dict(self) -> dict[str, Any]:
-        return self._start(self._env.state_dict)()
+        return self._call(self._env.state_dict)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._start(partial(self._env.load_state_dict, state))()
+        self._call(partial(self._env.load_state_dict, state))
 
     def close(self) -> None:
-        self._start(self._env.close)()
-        if self._thread:
-            self._thread.shutdown()
+        """Does not wait long for an environment that is stuck."""
+        closed = self._start(self._env.close)
+        self._calls.put(None)
+        self._finish(partial(self._thread.join, _CLOSE_SECONDS) if self._thread else closed)
 
-    def _start(self, call: Callable[[], T]) -> Callable[[], T]:
-        return self._thread.submit(call).result if self._thread else call
+    def _step(self, action: np.ndarray) -> tuple[Step, np.ndarray]:
+        step = self._env.step(action)
+        return step, self._stack.push(step.frame)
+
+    def _call(self, function: Callable[[], Any]) -> Any:
+        return self._finish(self._start(function))
+
+    def _start(self, function: Callable[[], Any]) -> Callable[[], Any]:
+        """Returns a function that waits for the result, or the exception."""
+        if not self._thread:
+            return function
+        result: SimpleQueue[Any] = SimpleQueue()
+        self._calls.put((function, result))
+        return result.get
+
+    def _finish(self, wait: Callable[[], Any]) -> Any:
+        self._gate.trainer_waits.set()
+        if isinstance(result := wait(), BaseException):
+            raise result
+        return result
+
+    def _serve(self) -> None:
+        with self._gate:
+            for function, result in iter(self._calls.get, None):
+                try:
+                    result.put(function())
+                except BaseException as error:
+                    result.put(error)

@@ -1,115 +1,151 @@
-"""When to evaluate, and which policies to keep. The saved policy files are the evaluator's queue."""
+"""Saving policies, having them evaluated, and deleting those that are not kept."""
 
 import logging
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from statistics import fmean
 from typing import Any
 
 from drqv2.agent import Agent
-from drqv2.config import Config
-from drqv2.evaluation.evaluator import Evaluator
-from drqv2.evaluation.process import EvaluatorProcess
-from drqv2.loggers.run_logger import RunLog
+from drqv2.errors import DivergenceError, Interrupted
+from drqv2.evaluation import EvaluationPool, Request
+from drqv2.loggers.logger import Logger
+from drqv2.resources.randomness import own_randomness
 from drqv2.runs import saved
-from drqv2.runs.folder import RunFolder
+from drqv2.runs.folder import MILESTONES, RunFolder
 from drqv2.runs.state_copy import copy_state
-from drqv2.training.progress import Progress
+from drqv2.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
 
-MILESTONES = (100_000, 500_000, 1_000_000, 3_000_000, 30_000_000)
-LONGEST_QUEUE = 2
+MAX_PENDING = 2
+OnEval = Callable[[dict[str, float]], object]
 
 
 class Evaluations:
+    """Turns saved policies into rows of eval.csv. Training waits while over `MAX_PENDING` are in the pool.
+
+    Args:
+        pool: Plays the episodes, or None if the schedule has no evaluations.
+        request: Returns the evaluation of the policy that was saved with the given progress.
+        metadata: Stored in each policy file as it is.
+        keep_all: Keep every evaluated policy, and not only the best, the last and the milestones.
+        on_eval: Called with each new row. If it returns true, `before_step` raises `Interrupted`.
+    """
+
     def __init__(
         self,
-        config: Config,
         folder: RunFolder,
-        evaluator: Evaluator | EvaluatorProcess | None,
-        run_log: RunLog,
-        origin: Mapping[str, Any],
-        watch: Callable[[], None],
+        schedule: Schedule,
+        agent: Agent,
+        logger: Logger,
+        pool: EvaluationPool | None,
+        request: Callable[[Mapping[str, Any]], Request],
+        metadata: Mapping[str, Any],
+        keep_all: bool = False,
+        on_eval: OnEval | None = None,
     ) -> None:
-        self._config, self._folder, self._evaluator = config, folder, evaluator
-        self._log, self._origin, self._watch = run_log, origin, watch
-        self._milestone_steps = {math.ceil(frame / config.action_repeat) for frame in MILESTONES}
-        self._queue: deque[int] = deque()
-        self._temporary: set[int] = set()  # frames of the policies that were saved only to be evaluated
+        self._folder, self._schedule, self._agent, self._logger = folder, schedule, agent, logger
+        self._pool, self._request, self._metadata = pool, request, metadata
+        self._keep_all, self._on_eval, self._asked_to_stop = keep_all, on_eval, False
+        self._max_pending = MAX_PENDING if pool and pool.pids else 0
+        self._milestone_steps = {math.ceil(frame / schedule.action_repeat) for frame in MILESTONES}
+        self._pending: deque[Mapping[str, Any]] = deque()  # the progress of each policy in the pool
+        self._temporary: set[int] = set()  # the frames of policies that were saved only to be evaluated
 
-    def continue_from(self, frame: int) -> None:
-        """Drop the policies after `frame`, which will be saved again, and evaluate any that has no row."""
+    def resume(self) -> None:
+        """Delete the policies that will be saved again, and evaluate any other that has no row."""
         self._folder.policy_folder.mkdir(exist_ok=True)
         self._folder.policy("final").unlink(missing_ok=True)
-        for earlier in self._folder.policy_frames:
-            has_row = earlier in self._log.eval_returns
-            if earlier > frame:
-                self._folder.policy(earlier).unlink()
-            elif not (has_row and self._config.snapshot.every_policy):
+        for frame in self._folder.policy_frames:
+            has_row = frame in self._logger.eval_returns
+            if frame > self._schedule.frame:
+                self._folder.policy(frame).unlink()
+            elif not (has_row and self._keep_all):
                 try:
-                    stored = saved.load(self._folder.policy(earlier), saved.POLICY)
+                    stored = saved.load(self._folder.policy(frame), saved.POLICY)
                 except saved.UnreadableError as error:
                     log.warning(f"{error}{'' if has_row else '; eval.csv will have no row for it'}")
                     continue
                 if not stored["kept"]:
-                    self._temporary.add(earlier)
+                    self._temporary.add(frame)
                 if stored["for_evaluation"] and not has_row:
-                    self._evaluate(earlier)
+                    self._submit(stored["progress"])
 
-    def at(self, progress: Progress, agent: Agent, *, final: bool = False) -> None:
-        """Call before every step, and once more at the end."""
-        frame, every = progress.frame, self._config.eval_every_steps
-        scheduled = every is not None and (final or progress.step % every == 0)
-        due = scheduled and frame not in self._log.eval_returns and frame not in self._queue
-        kept = final or progress.step in self._milestone_steps or (due and self._config.snapshot.every_policy)
-        if due or kept:
-            about = {"config": self._config.values, "origin": self._origin, "progress": progress.state_dict()}
-            contents = {
-                "policy": copy_state(agent.policy_state_dict()),
-                "for_evaluation": scheduled,
-                "kept": kept,
-            }
-            saved.save(self._folder.policy(frame), saved.POLICY, about | contents)
-            self._temporary = self._temporary - {frame} if kept else self._temporary | {frame}
-        if due:
-            self._evaluate(frame)
-        self._collect(until=0 if final else LONGEST_QUEUE)
-        if final:
-            self._link("final", frame)
+    def before_step(self) -> None:
+        self._save_policy(keep=self._schedule.step in self._milestone_steps)
+        self._collect(self._max_pending)
+        if self._asked_to_stop:
+            raise Interrupted("stopped by on_eval")
 
-    def tidy(self, snapshot_frames: Iterable[int]) -> None:
+    def finish(self) -> None:
+        """Save the final policy, and wait for every evaluation."""
+        self._save_policy(keep=True)
+        self._collect(0)
+        self._link("final", self._schedule.frame)
+
+    def remove_stale_policies(self, snapshot_frames: Iterable[int]) -> None:
         """Keep the best policy, and whichever would be the best again after a resume from these frames."""
-        returns = self._log.eval_returns
+        returns = self._logger.eval_returns
         best = [
             max((frame for frame in returns if frame <= limit), key=returns.__getitem__, default=None)
             for limit in (math.inf, *snapshot_frames)
         ]
-        for frame in self._temporary - {*best, *self._queue}:
+        for frame in self._temporary - {*best, *self._pending_frames}:
             self._folder.policy(frame).unlink(missing_ok=True)
             self._temporary.remove(frame)
         if best[0] is not None:
             self._link("best", best[0])
 
-    def _evaluate(self, frame: int) -> None:
-        if isinstance(self._evaluator, EvaluatorProcess):
-            self._collect(until=LONGEST_QUEUE - 1)
-            self._evaluator.submit(frame)
-            self._queue.append(frame)
-        elif self._evaluator:
-            self._log.write("eval", self._evaluator.evaluate(frame, self._watch))
+    @property
+    def _pending_frames(self) -> list[int]:
+        return [progress["frame"] for progress in self._pending]
 
-    def _collect(self, until: int) -> None:
-        """Log the results that are ready, and wait for more while over `until` are outstanding."""
-        while self._queue and isinstance(self._evaluator, EvaluatorProcess):
-            must_wait = len(self._queue) > until
-            if row := self._evaluator.result(timeout=0.1 if must_wait else 0):
-                self._log.write("eval", row)
-                self._queue.popleft()
-            elif not must_wait:
+    def _save_policy(self, keep: bool) -> None:
+        """Save the current policy if it is to be kept or evaluated."""
+        frame, scheduled = self._schedule.frame, self._schedule.evaluation_is_due
+        due = scheduled and frame not in self._logger.eval_returns and frame not in self._pending_frames
+        if not (due or keep):
+            return
+        keep, progress = keep or self._keep_all, self._schedule.state_dict()
+        policy = {"policy": copy_state(self._agent.policy_state_dict()), "progress": progress}
+        flags = {"for_evaluation": scheduled, "kept": keep}
+        saved.save(self._folder.policy(frame), saved.POLICY, {**self._metadata, **policy, **flags})
+        self._temporary = self._temporary - {frame} if keep else self._temporary | {frame}
+        if due:
+            self._submit(progress)
+
+    def _submit(self, progress: Mapping[str, Any]) -> None:
+        if self._pool:
+            self._collect(self._max_pending - 1)
+            self._pending.append(progress)
+            self._pool.submit(self._request(progress))
+
+    def _collect(self, max_pending: int) -> None:
+        """Log the results that are ready, and wait for more while over `max_pending` are left."""
+        while self._pending and self._pool:
+            progress = self._pending[0]
+            try:
+                episodes = self._pool.result(wait=len(self._pending) > max_pending)
+            except DivergenceError as error:
+                error.step = progress["step"]  # its message has it already
+                raise
+            if episodes is None:
                 return
-            self._watch()
+            row = {name: progress[name] for name in ("frame", "step", "episode")} | {
+                "episode_length": fmean(episode.frames for episode in episodes),
+                "episode_reward": fmean(episode.reward for episode in episodes),
+                "total_time": progress["total_time"],
+            }
+            if self._schedule.skips_diverged:
+                row["diverged_episodes"] = sum(episode.diverged for episode in episodes)
+            row = self._logger.write("eval", row)
+            self._pending.popleft()
+            if self._on_eval:
+                with own_randomness(progress["frame"]):
+                    self._asked_to_stop |= bool(self._on_eval(row))
 
     def _link(self, name: str, frame: int) -> None:
         link, target = self._folder.policy(name), self._folder.policy(frame)

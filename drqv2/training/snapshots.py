@@ -1,77 +1,84 @@
-"""The state at the last episode boundary: always in memory, and on disk now and then and at any stop."""
+"""The state at the end of the last episode: always in memory, and on disk at intervals and at any stop."""
 
 import logging
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from drqv2.config import Config
+from drqv2.config.schema import SnapshotConfig
 from drqv2.errors import DivergenceError
-from drqv2.loggers.run_logger import RunLog
+from drqv2.loggers.logger import Logger
 from drqv2.runs import saved
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.state_copy import copy_state, tensors_in
+from drqv2.training.schedule import Schedule
 from replay import ReplayBuffer
 
 log = logging.getLogger(__name__)
 
 
-def _summary(snapshot: Mapping[str, Any]) -> dict[str, Any]:
-    return {"frame": snapshot["progress"]["frame"], "replay": snapshot["replay"]}
-
-
 class Snapshots:
+    """Writes snapshot.pt, keeps the one before it, and deletes the saved replay that neither needs.
+
+    Args:
+        settings: The config's `snapshot` group, or None to save nothing.
+        state: Returns the state of the agent, the environment and the generators.
+        metadata: Stored in each snapshot as it is.
+        resumed: The snapshot that the run continues from, if any.
+    """
+
     def __init__(
         self,
-        config: Config,
         folder: RunFolder,
+        settings: SnapshotConfig | None,
+        schedule: Schedule,
         buffer: ReplayBuffer,
-        run_log: RunLog,
-        about: Mapping[str, Any],
+        logger: Logger,
+        state: Callable[[], dict[str, Any]],
+        metadata: Mapping[str, Any],
+        resumed: Mapping[str, Any] | None = None,
     ) -> None:
-        """`about` goes into every snapshot as it is."""
-        self._config, self._folder, self._buffer, self._about = config, folder, buffer, about
-        self._log = run_log
-        self._boundary: dict[str, Any] | None = None
-        self._on_disk: list[dict[str, Any]] = []  # summaries, newest first
+        self._folder, self._settings, self._schedule, self._buffer = folder, settings, schedule, buffer
+        self._logger, self._state, self._metadata = logger, state, metadata
+        self._saves_replay = buffer.settings.save_to is not None
+        self._copy: dict[str, Any] | None = None
+        self._on_disk = [_summary(resumed), *filter(None, [resumed["previous"]])] if resumed else []
         self._written_at = time.monotonic()
-
-    def continue_from(self, snapshot: Mapping[str, Any]) -> None:
-        self._on_disk = [_summary(snapshot), *filter(None, [snapshot["previous"]])]
 
     @property
     def frames(self) -> list[int]:
-        """Those from which the run might be resumed."""
-        summaries = [*self._on_disk, *([_summary(self._boundary)] if self._boundary else [])]
-        return [summary["frame"] for summary in summaries]
+        """The frames from which the run might be resumed."""
+        return [summary["frame"] for summary in self._resumable]
 
-    def capture(self, state: Mapping[str, Any]) -> None:
-        """Call between episodes. Copies the state, and writes it if that is due."""
-        earlier, self._boundary = self._boundary, None  # it is overwritten in place, so no good until done
-        replay = self._buffer.checkpoint() if self._config.saves_replay else None
-        self._boundary = copy_state({**state, "replay": replay}, reusing=earlier)
-        # At a start too: it stores the overrides just given, and shows at once that saving works.
-        if earlier is None or self._is_due(state["progress"]["frame"]):
+    def copy_state(self) -> None:
+        """Call between episodes. Copies the state, and writes it if a snapshot is due."""
+        if not self._settings:
+            return
+        earlier, self._copy = self._copy, None  # it is overwritten in place, so invalid until that is done
+        replay = self._buffer.checkpoint() if self._saves_replay else None
+        state = {"progress": self._schedule.state_dict(), **self._state(), "replay": replay}
+        self._copy = copy_state(state, reusing=earlier)
+        # A snapshot at the start stores the overrides just given, and shows at once that saving works.
+        if earlier is None or self._is_due(self._settings):
             self.write()
         else:
-            self._prune()
+            self._prune_replay()
 
-    def write(self, finished: int | None = None) -> None:
-        """Write the last boundary. `finished` is the step at which the run came to its end."""
-        if self._boundary is None:
+    def write(self, finished: bool = False) -> None:
+        """Write the last copy. Raises `DivergenceError`, and writes nothing, if it holds a NaN."""
+        if not (self._settings and self._copy):
             return
         start = time.monotonic()
-        snapshot = {**self._about, **self._boundary, "finished": finished}
+        snapshot = {**self._metadata, **self._copy, "finished": self._schedule.step if finished else None}
         # Summing is much quicker than isfinite, and shows a NaN just as well.
         if any(t.is_floating_point() and t.sum().isnan() for t in tensors_in(snapshot["agent"])):
-            raise DivergenceError(f"by step {snapshot['progress']['step']:,}, the agent's weights were NaN")
-        drops_replay = finished is not None and self._config.snapshot.replay == "drop"
+            raise DivergenceError("the agent's weights were NaN").at_step(snapshot["progress"]["step"])
+        drops_replay = finished and self._settings.replay == "drop"
         if drops_replay:
             snapshot["replay"] = None
-        elif self._config.saves_replay:
+        elif self._saves_replay:
             self._buffer.sync()
-        self._log.sync()
+        self._logger.sync()
 
         summary = _summary(snapshot)
         older = [] if drops_replay else [s for s in self._on_disk if s["frame"] < summary["frame"]][:1]
@@ -80,29 +87,27 @@ class Snapshots:
         previous = self._folder.previous_snapshot if rotates else None
         saved.save(self._folder.snapshot, saved.SNAPSHOT, snapshot, keep_old_as=previous)
         self._on_disk, self._written_at = [summary, *older], time.monotonic()
-        self._log.status["snapshot_frame"] = summary["frame"]
+        self._logger.status.update(snapshot_frame=summary["frame"])
         log.info(f"Snapshot of frame {summary['frame']:,} written in {self._written_at - start:.2f} s")
         if drops_replay:
-            drop_replay(self._config, self._folder, snapshot["run_id"])
+            self._folder.delete_replay(self._settings.replay_dir, snapshot["run_id"])
         else:
-            self._prune()
+            self._prune_replay()
 
-    def _is_due(self, frame: int) -> bool:
-        every_frames, minutes = self._config.snapshot.every_frames, self._config.snapshot.every_minutes
-        if every_frames and frame // every_frames > self._on_disk[0]["frame"] // every_frames:
+    @property
+    def _resumable(self) -> list[dict[str, Any]]:
+        return [*self._on_disk, *([_summary(self._copy)] if self._copy else [])]
+
+    def _is_due(self, settings: SnapshotConfig) -> bool:
+        frames, minutes = settings.every_frames, settings.every_minutes
+        if frames and self._schedule.frame // frames > self._on_disk[0]["frame"] // frames:
             return True
         return bool(minutes and time.monotonic() - self._written_at >= 60 * minutes)
 
-    def _prune(self) -> None:
-        if self._config.saves_replay and self._boundary:
-            self._buffer.prune([s["replay"] for s in (*self._on_disk, self._boundary) if s["replay"]])
+    def _prune_replay(self) -> None:
+        if self._saves_replay:
+            self._buffer.prune([summary["replay"] for summary in self._resumable if summary["replay"]])
 
 
-def drop_replay(config: Config, folder: RunFolder, run_id: str) -> None:
-    """The older snapshot goes too, since it cannot be resumed without the replay."""
-    folder.previous_snapshot.unlink(missing_ok=True)
-    directory = folder.saved_replay(config.snapshot.replay_dir, run_id)
-    for segment in directory.glob("*.segment"):
-        segment.unlink()
-    with suppress(OSError):
-        directory.rmdir()
+def _summary(snapshot: Mapping[str, Any]) -> dict[str, Any]:
+    return {"frame": snapshot["progress"]["frame"], "replay": snapshot["replay"]}

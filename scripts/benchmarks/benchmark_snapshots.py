@@ -22,8 +22,9 @@ import psutil
 from recording import record
 
 from drqv2.api.run import train
+from drqv2.build import env_spec
 from drqv2.config import Config, compose
-from drqv2.resources.replay_settings import replay_layout
+from drqv2.resources.plan import replay_layout
 from drqv2.runs import saved
 from replay import ReplayBuffer
 from replay.compression import codec
@@ -43,11 +44,11 @@ def stage(folder: Path, task: str, transitions: int) -> None:
     overrides = [f"task={task}", f"replay_buffer_size={transitions}", "num_eval_episodes=1"]
     train(compose([*overrides, "num_train_frames=2", "eval_every_frames=null"]), folder)
     config = Config.from_values(compose([*overrides, FRAMES]))
-    settings = replay_layout(config, {}, folder / "replay").settings
+    settings = replay_layout(config, env_spec(config), workers=0).settings
     episodes, action = record(task, episodes=4, steps=500), np.zeros(settings.action_shape, np.float32)
     with (
         patch.object(codec, "compressor", remembering),
-        ReplayBuffer(**asdict(settings) | {"num_workers": 0}) as buffer,
+        ReplayBuffer(**asdict(settings) | {"save_to": folder / "replay"}) as buffer,
     ):
         for number in range(transitions // 500):
             first, *frames = episodes[number % len(episodes)]

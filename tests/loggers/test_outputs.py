@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from drqv2.config import Config, compose
 from drqv2.loggers.video import Video, wants_video
 
 
@@ -27,8 +26,9 @@ def test_a_terminal_gets_a_bar_with_the_speed_and_the_time_left():
 
 
 def test_max_videos_are_spread_from_the_start_to_the_end():
-    config = Config.from_values(compose(["task=walker_walk", "max_videos=10"]))
-    filmed = [frame for frame in range(0, 1_100_001, 10_000) if wants_video(config, frame - 9_999, 10_000)]
+    filmed = [
+        frame for frame in range(0, 1_100_001, 10_000) if wants_video(10, 1_100_000, frame - 9_999, 10_000)
+    ]
     assert (len(filmed), filmed[0], filmed[-1]) == (10, 0, 1_100_000) and max(np.diff(filmed)) <= 130_000
 
 

@@ -6,7 +6,7 @@ from drqv2.config import Config, compose, normalize_overrides
 from drqv2.envs import PAPER_TASKS
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
-from drqv2.runs.status import write_status
+from drqv2.runs.status import RunStatus
 from drqv2.sweeps.folders import assign_folders, is_done
 from drqv2.sweeps.grid import expand
 
@@ -19,7 +19,7 @@ def leave_runs(root, *overrides):
     assigned = assign_folders(points(*overrides), root)
     for folder, point in assigned.items():
         RunFolder.create(folder).write_config(point.config.values, point.overrides)
-        write_status(folder, {"state": "done", "frame": point.config.num_train_frames})
+        RunStatus(folder).mark("done", frame=point.config.num_train_frames)
         (folder / "train.csv").touch()
     return list(assigned)
 

@@ -14,7 +14,7 @@ import pytest
 from drqv2.config import read_run_config
 from drqv2.errors import Stopped, UserError
 from drqv2.runs.folder import RunFolder
-from drqv2.runs.status import read_status, write_status
+from drqv2.runs.status import RunStatus, read_status
 from drqv2.sweeps import local, planning
 from drqv2.sweeps.state import this_process
 from replay.system.limits import MemoryLimit
@@ -121,7 +121,7 @@ def test_a_signal_saves_the_running_job_and_starts_no_other(tmp_path, monkeypatc
 
 def test_a_run_is_left_alone_only_while_its_trainer_lives(tmp_path, caplog):
     folder = RunFolder.create(run_folder(tmp_path, 1))
-    write_status(folder.path, {"state": "running", **this_process()})
+    RunStatus(folder.path).mark("running", **this_process())
     with folder.locked(), pytest.raises(UserError, match=r"not finished \(1 running\)"):
         sweep(tmp_path)
     sweep(tmp_path, "dry_run=true")

@@ -63,7 +63,7 @@ def test_a_signal_to_the_whole_job_saves_and_stops(running, tmp_path):
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [("replay.workers.worker", r"replay worker \d"), ("drqv2.evaluation.process", "the evaluation process")],
+    [("replay.workers.worker", r"replay worker \d"), ("drqv2.evaluation", "the evaluation process")],
 )
 def test_a_killed_child_fails_the_run_by_name(running, tmp_path, module, name):
     trainer, children = running("eval_process=true")

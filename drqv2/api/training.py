@@ -1,0 +1,74 @@
+"""`drqv2.train`: the train command as a function."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from drqv2.api import run
+from drqv2.api.isolation import isolated
+from drqv2.config import compose_job
+from drqv2.runs.csv_reading import read_table
+from drqv2.runs.status import read_status
+from drqv2.training.evaluations import OnEval
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """What a call of `train` left in its folder.
+
+    Attributes:
+        state: "done", "interrupted" if `on_eval` stopped the run, or "planned" after `dry_run=true`.
+        train_rows: The rows of train.csv, those of earlier calls included.
+        eval_rows: The rows of eval.csv.
+    """
+
+    folder: Path
+    state: str
+    train_rows: list[dict[str, float]]
+    eval_rows: list[dict[str, float]]
+
+
+def train(
+    *overrides: str,
+    run_dir: str | os.PathLike[str] | None = None,
+    on_eval: OnEval | None = None,
+    config_dir: str | os.PathLike[str] | None = None,
+    config_name: str = "config",
+) -> TrainResult:
+    """Train one run, or continue the one in `run_dir`.
+
+    Args:
+        overrides: As on the command line, such as "task=cartpole_balance" and "seed=2".
+        run_dir: The run folder. By default it is a new one under exp_local/.
+        on_eval: Called with each new row of eval.csv. If it returns true, the run saves and ends.
+        config_dir: A folder with configs and code of your own, as `--config-dir`.
+        config_name: The config to start from, as `--config-name`.
+
+    Raises:
+        drqv2.errors.UserError: For bad input, and for a failure that is not a bug.
+        drqv2.errors.Stopped: After a signal such as Ctrl-C, once the run is saved.
+    """
+    with isolated():
+        job = compose_job(overrides, config_dir and os.fspath(config_dir), config_name, run_dir)
+        with _environment(job.variables):
+            folder = run.train(
+                job.values, job.folder, job.overrides, new_folder=job.new_folder, on_eval=on_eval
+            )
+    if job.values["dry_run"]:
+        return TrainResult(folder, "planned", [], [])
+    tables = (read_table(folder / f"{kind}.csv") for kind in ("train", "eval"))
+    return TrainResult(folder, read_status(folder).get("state", "done"), *tables)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -1,0 +1,54 @@
+"""From a config node with a `_target_` to the class that it names."""
+
+import inspect
+import sys
+from collections.abc import Iterable, Mapping
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from drqv2.errors import UserError
+
+
+def extend_import_path(folders: Iterable[str]) -> None:
+    sys.path += [path for path in (*folders, str(Path.cwd())) if path not in sys.path]
+
+
+def factory(node: Mapping[str, Any]) -> "partial[Any]":
+    """The node's class with its keys applied. Nodes within it become factories too."""
+    target = find_class(node["_target_"])
+    keys = {
+        key: factory(value) if isinstance(value, Mapping) and "_target_" in value else value
+        for key, value in node.items()
+        if key not in ("_target_", "_partial_")
+    }
+    if cause := rejection(target, keys):
+        raise UserError(f"{node['_target_']} {cause}")
+    return partial(target, **keys)
+
+
+def rejection(target: type, keys: Mapping[str, Any]) -> str | None:
+    """Why the class does not take these keys, or None if it does."""
+    try:
+        inspect.signature(target).bind_partial(**keys)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def find_class(target: str, methods: tuple[str, ...] = ()) -> type:
+    """Import the class, which must have `state_dict` and `methods`."""
+    module, _, name = str(target).rpartition(".")
+    try:
+        found = getattr(import_module(module), name, None) if module and module[0] != "." else None
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"cannot import _target_ {target}: {error}; add its folder to import_paths or PYTHONPATH"
+        ) from error
+    if not isinstance(found, type):
+        raise UserError(f"_target_ {target} does not name a class")
+    # Asking for state_dict also keeps the config inside a stranger's snapshot from naming just anything.
+    if missing := [method for method in ("state_dict", *methods) if not hasattr(found, method)]:
+        raise UserError(f"_target_ {target} has no {missing[0]} method")
+    return found
