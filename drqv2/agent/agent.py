@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from drqv2.agent.augmentation import RandomShift
 from drqv2.agent.compilation import CompiledUpdate, Update
 from drqv2.agent.interface import Batch
-from drqv2.agent.networks import Actor, Critic, Encoder
+from drqv2.agent.networks import Actor, Critic, Encoder, evaluating
 from drqv2.agent.noise import entropy, log_probability, noisy
 from drqv2.agent.optimizer import Adam, call_frozen, minimize
 from drqv2.agent.schedules import parse_schedule
@@ -71,13 +73,14 @@ class DrQV2Agent(nn.Module):
     def act(self, obs: np.ndarray, step: int, eval_mode: bool) -> np.ndarray:
         if not eval_mode and step < self.num_expl_steps:
             return torch.empty(self.action_dim, device=self.device).uniform_(-1, 1).cpu().numpy()
-        pixels = torch.tensor(obs[None], device=self.device)
-        self.encoder.eval()  # for encoders with dropout or batch statistics
-        action = self.actor(self.encoder(pixels))[0]
-        self.encoder.train()
+        action = self.mean_action(torch.tensor(obs[None], device=self.device))[0]
         if not eval_mode:
             action = noisy(action, self.stddev(step))
         return action.cpu().numpy()
+
+    def mean_action(self, obs: Tensor) -> Tensor:
+        with evaluating(self.encoder):
+            return self.actor(self.encoder(obs))
 
     def update(self, batch: Batch, step: int) -> Metrics:
         # As a tensor, the deviation is an input of the compiled graph and not a constant in it.
@@ -128,8 +131,8 @@ class DrQV2Agent(nn.Module):
 
     @torch.no_grad()
     def update_target(self) -> None:
-        target: list[Tensor] = list(self.critic_target.parameters())
-        torch._foreach_lerp_(target, list(self.critic.parameters()), self.critic_target_tau)
+        for target, weight in zip(self.critic_target.parameters(), self.critic.parameters(), strict=True):
+            target.lerp_(weight, self.critic_target_tau)
 
     def policy_state_dict(self) -> dict[str, Any]:
         return {
@@ -142,13 +145,21 @@ class DrQV2Agent(nn.Module):
         self.actor.load_state_dict(state["actor"])
 
     def get_extra_state(self) -> dict[str, Any]:
-        """A subclass's torch.optim optimisers, which are not modules."""
-        return {
-            name: value.state_dict()
-            for name, value in vars(self).items()
-            if isinstance(value, torch.optim.Optimizer)
-        }
+        """The state of a subclass's torch.optim optimisers and schedulers, which are not modules."""
+        state = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Optimizer):
+                state[name] = value.state_dict()
+            elif isinstance(value, LRScheduler):  # its constructor makes its functions and tables again
+                state[name] = {key: item for key, item in value.state_dict().items() if _is_plain(item)}
+        return state
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             getattr(self, name).load_state_dict(value)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (bool, int, float, str, Tensor)

@@ -14,6 +14,7 @@ class Linear(nn.Linear):
         if (
             HAS_ONEDNN
             and not torch.compiler.is_compiling()  # the compiler takes this kernel's weights for constants
+            and not torch._C._are_functorch_transforms_active()  # torch.func has no rules for it
             and (input.device.type, input.dtype, input.dim()) == ("cpu", torch.float32, 2)
             and len(input) * self.weight.numel() >= MIN_MULTIPLICATIONS
         ):

@@ -1,163 +1,160 @@
-"""drqv2-evaluate: score and film saved policies."""
+"""`drqv2.evaluate` and the evaluate command: their options. Nothing here imports torch."""
 
-import csv
-import io
-import logging
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import replace
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
-from drqv2.config import rules
+import numpy as np
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from drqv2.config import normalize_overrides, rules
 from drqv2.config.arguments import Key, parse_keys
-from drqv2.envs import action_size, canonical_task_name
+from drqv2.config.rules import Rule, unless, whole
+from drqv2.envs import canonical_task_name
 from drqv2.errors import UserError
-from drqv2.runs.files import check_writable, replacing
 
 if TYPE_CHECKING:
-    from drqv2.api.policy import Policy
-    from drqv2.evaluation.play import Episode
+    from drqv2.api.scores import Row
 
-log = logging.getLogger(__name__)
-
-_COLUMNS = ("snapshot", "task", "frame", "seed", "episode", "episode_reward")
+AnyPath = str | os.PathLike[str]
 
 
-def _frame(key: str, value: Any) -> int | str | None:
-    if value in (None, "latest"):
-        return None
-    return value if value in ("best", "final") else rules.whole(0)(key, value)
+def evaluate(
+    snapshot: AnyPath,
+    *,
+    frame: int | str | None = "latest",
+    episodes: int | str | None = None,
+    seed: int | str = 1,
+    task: str | None = None,
+    camera: int | str | None = "run",
+    eval_wrappers: Sequence[Mapping[str, Any]] | str = "run",
+    import_paths: Sequence[AnyPath] | AnyPath = (),
+    eval_workers: int | str = "auto",
+    device: str = "run",
+    video: AnyPath | bool | None = None,
+    out: AnyPath | None = None,
+) -> "list[Row]":
+    """Score saved policies, and return the rows that `out` gets: a dict for each episode.
 
+    For `episodes`, `seed`, `camera`, `eval_wrappers` and `device`, "run" means what the run's own
+    evaluations used.
 
-def _video(key: str, value: Any) -> str | None:
-    name = "mp4" if value is True else str(value)
-    if value in (False, None):
-        return None
-    if name in ("mp4", "gif") or Path(name).suffix in (".mp4", ".gif"):
-        return name
-    raise UserError(f"{key} must be true, false, mp4, gif or a file ending in .mp4 or .gif, not {value!r}")
+    Args:
+        snapshot: A snapshot or policy file, a run folder, or a folder with runs at any depth.
+        frame: Which of a run's policies: a frame, "best", "final" or "latest".
+        episodes: How many to play with each policy. The default is 10, or "run" if `seed` is "run".
+        seed: Seeds the environment and its wrappers. "run" gives the figure in eval.csv again.
+        task: Another task than the run's, with as many actions.
+        camera: An index, a name, or None for the paper's camera.
+        eval_wrappers: Replace the run's. Each is a dict with a `_target_` and the class's arguments.
+        import_paths: Folders in which to look for the classes of agents and wrappers.
+        eval_workers: Processes that play episodes side by side. With 0, this process plays them.
+        device: "cpu", "cuda", "cuda:N", or "auto" for whichever acts faster.
+        video: Films the first episode: a file ending in .mp4 or .gif, or "mp4" or "gif" to have it named.
+        out: A CSV file to write.
 
+    Raises:
+        drqv2.errors.UserError: For bad input, and for a failure that is not a bug. If only some of several
+            runs failed, the others have been scored, and the error's `rows` are theirs.
+    """
+    arguments = dict(locals())
+    if episodes is None:
+        arguments["episodes"] = "run" if seed == "run" else 10
+    options = {name: key.rule(name, _plain(arguments[name])) for name, key in _KEYS.items()}
 
-_KEYS = {
-    "snapshot": Key(rules.text, None, "a snapshot or policy file, a run folder, or a folder of runs", True),
-    "episodes": Key(rules.whole(1), 10, "how many to play with each policy (10)"),
-    "seed": Key(rules.whole(0, 2**32 - 1), 1, "of the environment (1)"),
-    "frame": Key(_frame, None, "which of a run's policies: a frame, best, final or latest (latest)"),
-    "task": Key(lambda _, name: canonical_task_name(name), None, "play another task than the one trained on"),
-    "video": Key(
-        _video, None, "film the first episode: FILE.mp4, FILE.gif, or mp4 or gif to name it for you"
-    ),
-    "device": Key(rules.device, "cpu", "cpu, as in a run's own evaluations; cuda; or auto (cpu)"),
-    "out": Key(rules.text, None, "a CSV file to write, with a row per episode", True),
-}
+    from drqv2.api.isolation import isolated
+    from drqv2.api.scoring import Options, score_runs
+
+    with isolated():
+        return score_runs(Options(**options))
 
 
 def main(argv: Sequence[str]) -> None:
-    options = parse_keys(argv, _KEYS, "Score saved policies, this trainer's or upstream's.")
-    from drqv2.api.policy import load_policy
-    from drqv2.resources.devices import find_device
-
-    sources, device = _sources(Path(options["snapshot"]).expanduser()), find_device(options["device"])
-    out = options["out"] and _writable(Path(options["out"]).expanduser())
-    rows: list[tuple[object, ...]] = []
-    means: dict[str, list[float]] = {}
-    failures = 0
-    for number, source in enumerate(sources, 1):
-        try:
-            policy = _on_task(load_policy(source, options["frame"], str(device)), options["task"])
-            video = _video_path(options["video"], policy, f"-{number}" if len(sources) > 1 else "")
-            returns = [episode.reward for episode in _play(policy, options, video, device.index)]
-        except UserError as error:
-            if len(sources) == 1:
-                raise
-            failures += 1
-            log.warning(str(error))
-            continue
-        task = policy.config.task_name
-        log.info(f"{policy.path}: {task} at frame {policy.frame:,}: {summary(returns, 'episode')}")
-        if video and video.exists():
-            log.info(f"Video: {video}")
-        means.setdefault(task, []).append(fmean(returns))
-        # With ./ in front, no spreadsheet takes a folder's name for a formula.
-        name = str(policy.path) if policy.path.is_absolute() else f"./{policy.path}"
-        rows += [(name, task, policy.frame, options["seed"], i, reward) for i, reward in enumerate(returns)]
-        if out:
-            _write(out, rows)
-
-    for task, values in means.items():
-        if len(values) > 1:
-            log.info(f"{task}: {summary(values, 'run')}")
-    if failures:
-        raise UserError(f"{failures} of {len(sources)} runs could not be evaluated")
-
-
-def summary(values: Sequence[float], unit: str) -> str:
-    if len(values) == 1:
-        return f"mean {values[0]:.1f} over 1 {unit}"
-    from scipy.stats import t
-
-    mean, deviation = fmean(values), stdev(values)
-    half_width = t.ppf(0.975, len(values) - 1) * deviation / len(values) ** 0.5
-    return (
-        f"mean {mean:.1f} over {len(values)} {unit}s, deviation {deviation:.1f}, range {min(values):.1f} to "
-        f"{max(values):.1f}, 95% interval {mean - half_width:.1f} to {mean + half_width:.1f}"
-    )
-
-
-def _sources(path: Path) -> list[Path]:
-    if not path.exists():
-        raise UserError(f"snapshot={path} does not exist")
-    if path.is_file():
-        return [path]
-    runs = {
-        file.parent
-        for name in ("snapshot.pt", "snapshot.previous.pt", "policies")
-        for file in path.rglob(name)
+    defaults = evaluate.__kwdefaults__ or {}
+    # `evaluate` applies the rules.
+    keys = {
+        name: key._replace(rule=lambda _, value: value, default=defaults.get(name))
+        for name, key in _KEYS.items()
     }
-    if not runs:
-        raise UserError(f"there is no snapshot or policy in {path}")
-    return [path] if path in runs else sorted(runs)
+    evaluate(**parse_keys(argv, keys, "Score saved policies, this trainer's or upstream's."))
 
 
-def _on_task(policy: "Policy", task: str | None) -> "Policy":
-    trained_on = policy.config.task_name
-    if task and action_size(task) != action_size(trained_on):
-        raise UserError(
-            f"task={task} has {action_size(task)} actions, but {policy.path} was trained on {trained_on}, "
-            f"which has {action_size(trained_on)}"
-        )
-    return replace(policy, config=replace(policy.config, task_name=task or trained_on))
-
-
-def _play(policy: "Policy", options: dict[str, Any], video: Path | None, gpu: int | None) -> "list[Episode]":
-    from drqv2.envs import choose_renderer
-    from drqv2.evaluation.play import play
-
-    choose_renderer(gpu)
-    with closing(policy.make_env()) as env:
-        how = {"episodes": options["episodes"], "seed": options["seed"], "video": video}
-        return play(policy.agent, env, frame_stack=policy.config.frame_stack, step=policy.step, **how)
-
-
-def _video_path(video: str | None, policy: "Policy", number: str) -> Path | None:
-    if video is None:
+def frame_rule(key: str, value: Any) -> int | str | None:
+    """Check a choice among a run's policies. Returns None for the latest."""
+    if value in (None, "latest"):
         return None
-    is_format = video in ("mp4", "gif")
-    path = Path(f"{policy.config.task_name}_{policy.frame}.{video}" if is_format else video).expanduser()
-    return _writable(path.with_stem(path.stem + number))
+    return unless("best", unless("final", whole(0)))(key, _plain(value))
 
 
-def _writable(path: Path) -> Path:
-    check_writable(path.parent)
-    if path.is_dir():
-        raise UserError(f"cannot write {path}: it is a folder")
-    return path
+def _plain(value: Any) -> Any:
+    """Convert a caller's paths, tuples and NumPy scalars to the types that a command line gives."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return [_plain(each) for each in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if isinstance(value, np.generic) else value
 
 
-def _write(path: Path, rows: Sequence[Sequence[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([_COLUMNS, *rows])
-    with replacing(path) as file:
-        file.write(text.getvalue().encode(errors="surrogateescape"))
+def _parse_list(key: str, text: str) -> Any:
+    """Parse a [list] as the train command does."""
+    try:
+        (override,) = normalize_overrides([f"{key}={text}"])
+        return OverridesParser.create().parse_override(override).value()
+    except HydraException as error:
+        raise UserError(f"{key}={text} is not a [list]: {str(error).splitlines()[0]}") from None
+
+
+def _list_of(rule: Rule) -> Rule:
+    def each(key: str, value: Any) -> list[Any]:
+        is_text = isinstance(value, str) and value.startswith("[")
+        return rules.list_of(rule)(key, _parse_list(key, value) if is_text else value)
+
+    return each
+
+
+def _folder(key: str, value: Any) -> str:
+    if not Path(folder := rules.path(key, value)).is_dir():
+        raise UserError(f"{key} names {value}, which is not a folder")
+    return folder
+
+
+def _folders(key: str, value: Any) -> list[str]:
+    is_one = isinstance(value, str) and not value.startswith("[")
+    return _list_of(_folder)(key, [value] if is_one else value)
+
+
+def _video(key: str, value: Any) -> Path | str | None:
+    name = "mp4" if value is True else str(value)
+    if value in (False, None):
+        return None
+    if name in ("mp4", "gif"):
+        return name
+    if Path(name).suffix in (".mp4", ".gif"):
+        return rules.expand_path(key, name)
+    raise UserError(f"{key} must be true, false, mp4, gif or a file ending in .mp4 or .gif, not {value!r}")
+
+
+def _key(rule: Rule, help: str, is_text: bool = False) -> Key:
+    return Key(rule, None, help, is_text)
+
+
+_KEYS = {
+    "snapshot": _key(rules.expand_path, "a snapshot or policy file, a run folder, or a folder of runs", True),
+    "frame": _key(frame_rule, "which of a run's policies: a frame, best, final or latest (latest)"),
+    "episodes": _key(unless("run", whole(1, 10**6)), "how many to play with each policy (10)"),
+    "seed": _key(unless("run", whole(0, 2**32 - 1)), "of the environment; run repeats eval.csv's figure (1)"),
+    "task": _key(unless(None, lambda _, name: canonical_task_name(name)), "another task than the run's"),
+    "camera": _key(unless(None, rules.camera), "an index, a name, or null for the paper's (the run's)"),
+    "eval_wrappers": _key(
+        unless("run", _list_of(rules.component)), "as in training, or [] for none (the run's)", True
+    ),
+    "import_paths": _key(_folders, "a folder, or a [list], with the code of agents and wrappers", True),
+    "eval_workers": _key(unless("auto", whole(0, 128)), "processes that play side by side; 0 for none (auto)"),
+    "device": _key(unless("run", rules.device), "cpu, cuda, or auto for the faster (the run's)"),
+    "video": _key(_video, "film the first episode: FILE.mp4, FILE.gif, or mp4 or gif to name it for you"),
+    "out": _key(unless(None, rules.expand_path), "a CSV file to write, with a row per episode", True),
+}

@@ -7,6 +7,7 @@ from pathlib import Path
 from drqv2.config import rules
 from drqv2.config.arguments import Key, parse_keys
 from drqv2.errors import UserError
+from drqv2.runs.files import check_writable
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.upstream.episodes import write_episode
 from replay import SavedReplayError
@@ -31,6 +32,8 @@ def export_replay(folder: RunFolder, out: Path) -> int:
     """Write the episodes that the latest snapshot's buffer held, and return how many."""
     from drqv2.runs import saved
 
+    if not folder.snapshot.exists():
+        raise UserError(f"run={folder.path} is not a run folder with a snapshot.pt")
     snapshot = saved.load(folder.snapshot, saved.SNAPSHOT)
     config, checkpoint = snapshot["config"], snapshot["replay"]
     if not checkpoint:
@@ -42,10 +45,9 @@ def export_replay(folder: RunFolder, out: Path) -> int:
     directory = folder.saved_replay(config["snapshot"]["replay_dir"], snapshot["run_id"])
     finished = snapshot["progress"]["episode"]
     try:
-        count = sum(
-            1 for _ in saved_runs(directory, checkpoint)
-        )  # also finds damage before anything is written
-        out.mkdir(parents=True, exist_ok=True)
+        # Counting also finds damage before anything is written.
+        count = sum(1 for _ in saved_runs(directory, checkpoint))
+        check_writable(out)
         for index, episode in enumerate(saved_episodes(directory, checkpoint), finished - count):
             actions, rewards, discounts = (episode[name][1:] for name in ("action", "reward", "discount"))
             write_episode(out, index, episode["frame"], actions, rewards, discounts, config["frame_stack"])

@@ -1,8 +1,11 @@
-"""A trained policy, from any file or run folder that has one."""
+"""Loads a trained policy from a file or a run folder."""
 
 import logging
+import math
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +13,9 @@ import numpy as np
 import torch
 
 from drqv2.agent import Agent
+from drqv2.api.evaluation import frame_rule
 from drqv2.build import make_agent, make_environment
-from drqv2.config import Config, read_run_config, with_defaults
+from drqv2.config import Config, read_run_config, rules, with_defaults
 from drqv2.envs import Environment
 from drqv2.errors import UserError
 from drqv2.resources.randomness import own_randomness
@@ -27,12 +31,21 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Policy:
-    """Call it with a uint8 observation of shape `config.obs_shape` to get the mean action."""
+    """Call it with a uint8 observation of shape `config.obs_shape` to get the mean action, in [-1, 1].
+
+    Attributes:
+        agent: The agent, with the saved weights.
+        config: The run's settings.
+        step: The training step at which the weights were saved. `frame` is the same in frames.
+        path: The file that they came from.
+        from_upstream: Whether upstream's program wrote that file.
+    """
 
     agent: Agent
     config: Config
     step: int
     path: Path
+    from_upstream: bool = False
 
     def __call__(self, obs: np.ndarray) -> np.ndarray:
         return self.agent.act(obs, self.step, eval_mode=True)
@@ -42,16 +55,24 @@ class Policy:
         return self.step * self.config.action_repeat
 
     def make_env(self) -> Environment:
-        """The environment that the run evaluated in."""
+        """Build the environment that the run evaluated in."""
         return make_environment(self.config, for_training=False)
+
+    def agent_factory(self) -> Callable[[str], Agent]:
+        """Return a picklable function that builds this policy's agent on a device.
+
+        It carries the weights, because a run that is still training may replace or delete the file.
+        """
+        return partial(_make_agent, self.config, {"policy": self.agent.policy_state_dict()}, self.from_upstream)
 
 
 def load_policy(path: str | Path, frame: int | str | None = None, device: str = "cpu") -> Policy:
     """Load a snapshot or policy file, this trainer's or upstream's, or one from a run folder.
 
-    `frame` chooses among a folder's: a number, "best", "final", or by default the latest.
+    `frame` chooses among a folder's: a number, "best", "final", or by default the latest. If that
+    file is damaged, an older one is used with a warning. Raises `UserError` if there is no such policy.
     """
-    path = Path(path).expanduser()
+    path, frame = rules.expand_path("path", path), frame_rule("frame", frame)
     candidates = _candidates(RunFolder(path), frame) if path.is_dir() else [path]
     problems = []
     for file in candidates:
@@ -61,6 +82,10 @@ def load_policy(path: str | Path, frame: int | str | None = None, device: str = 
             problems.append(str(error))
             continue
         if frame is not None and policy.frame != frame and (isinstance(frame, int) or file == path):
+            if file == path:
+                raise UserError(
+                    f"{path} holds only the policy of frame {policy.frame}; for frame={frame}, name its run folder"
+                )
             continue
         if problems:
             log.warning(f"{'; '.join(problems)}; using {file}, from frame {policy.frame:,}")
@@ -73,10 +98,14 @@ def load_policy(path: str | Path, frame: int | str | None = None, device: str = 
 
 
 def _candidates(folder: RunFolder, frame: int | str | None) -> list[Path]:
-    """The files that may be the one asked for, the likeliest first."""
+    """Return the files that may hold the policy for `frame`, in the order in which to try them."""
     frames, status = folder.policy_frames, read_status(folder.path)
     if frame == "best":
-        rows = [row for row in read_table(folder.path / "eval.csv") if row["frame"] in frames]
+        rows = [
+            row
+            for row in read_table(folder.path / "eval.csv")
+            if row["frame"] in frames and math.isfinite(row.get("episode_reward", math.nan))
+        ]
         return [folder.policy(int(max(rows, key=lambda row: row["episode_reward"])["frame"]))] if rows else []
     if frame == "final":
         finished = folder.policy("final").exists() or status.get("state") == "done"
@@ -97,7 +126,7 @@ def _candidates(folder: RunFolder, frame: int | str | None) -> list[Path]:
 
 def _load(path: Path, device: str) -> Policy:
     weights: dict[str, Any]
-    if is_upstreams := is_upstream_snapshot(path):
+    if from_upstream := is_upstream_snapshot(path):
         upstream = read_upstream_snapshot(path)
         try:
             values = read_run_config(path.parent)
@@ -116,10 +145,23 @@ def _load(path: Path, device: str) -> Policy:
             log.warning(f"{path} {change}")
 
     config = Config.from_values(values)
+    try:
+        agent = _make_agent(config, weights, from_upstream, device)
+    except _WeightsError as error:
+        raise UserError(f"the weights in {path} do not fit its config: {error}") from error
+    return Policy(agent, config, step, path, from_upstream)
+
+
+class _WeightsError(UserError):
+    """The agent refused the saved weights."""
+
+
+def _make_agent(config: Config, weights: Mapping[str, Any], from_upstream: bool, device: str) -> Agent:
+    """Build the agent, and load a policy file's or a snapshot's weights."""
     with own_randomness(config.seed):
         agent = make_agent(config, device)
-    if is_upstreams and isinstance(agent, torch.nn.Module):
-        # Upstream's layout gives upstream's rounding, and the last bit of an action can decide an episode.
+    if from_upstream and isinstance(agent, torch.nn.Module):
+        # Upstream's memory format gives its rounding, and the last bit of an action can decide an episode.
         agent.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     try:
         if "policy" in weights:
@@ -127,7 +169,5 @@ def _load(path: Path, device: str) -> Policy:
         else:
             agent.load_state_dict(weights["agent"])
     except RuntimeError as error:
-        raise UserError(
-            f"the weights in {path} do not fit its config: {' '.join(str(error).split())}"
-        ) from error
-    return Policy(agent, config, step, path)
+        raise _WeightsError(" ".join(str(error).split())) from error
+    return agent

@@ -22,7 +22,7 @@ def parse_keys(argv: Sequence[str], keys: Mapping[str, Key], description: str) -
     """The first key is required, and may be given without its name."""
     parser = argparse.ArgumentParser(
         description=description,
-        epilog="keys:\n" + "\n".join(f"  {name:10}{key.help}" for name, key in keys.items()),
+        epilog="keys:\n" + "\n".join(f"  {name:15}{key.help}" for name, key in keys.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("arguments", nargs="*", metavar="key=value")

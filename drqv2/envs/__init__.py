@@ -6,6 +6,7 @@ from drqv2.envs.factory import make_env
 from drqv2.envs.frame_stack import FrameStack
 from drqv2.envs.interface import Environment, PhysicsDivergenceError, Step
 from drqv2.envs.rendering import Renderer, choose_renderer
+from drqv2.envs.spec import EnvSpec
 from drqv2.envs.tasks import PAPER_TASKS, action_size, canonical_task_name, default_episode_frames
 from drqv2.envs.wrappers import ColorTint, Wrapper
 
@@ -13,6 +14,7 @@ __all__ = [
     "PAPER_TASKS",
     "CheckedEnvironment",
     "ColorTint",
+    "EnvSpec",
     "Environment",
     "FrameStack",
     "PhysicsDivergenceError",

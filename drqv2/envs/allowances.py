@@ -1,4 +1,4 @@
-"""How many bytes the compressed replay sets aside for a frame of each of the paper's tasks."""
+"""The bytes that the compressed replay reserves for one image of each of the paper's tasks."""
 
 from drqv2.envs.tasks import PAPER_TASKS
 
@@ -20,5 +20,5 @@ _BY_DOMAIN = {
 
 
 def bytes_per_frame(task_name: str) -> int | None:
-    """The allowance for the unmodified task at 84x84, or None if it has none."""
+    """Return the bytes for an 84x84 image of the unmodified task, or None if it was not measured."""
     return _BY_DOMAIN[task_name.partition("_")[0]] if task_name in PAPER_TASKS else None

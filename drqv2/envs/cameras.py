@@ -1,4 +1,4 @@
-"""Rendering through cameras that are kept, since building one costs more than a GPU's render."""
+"""Renders through cached cameras, since building one takes longer than rendering an image on a GPU."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ VIDEO_SIZE = 256
 
 
 class Cameras:
-    """The views of one compiled model. They share its GL context, which `physics.free()` releases."""
+    """The cameras of one compiled model. They share its GL context, which `physics.free()` releases."""
 
     def __init__(self, physics: Any, image_size: int) -> None:
         self._physics = physics
-        self._kept: dict[tuple[int | str, int], Camera] = {}
-        self._fit_framebuffer(max(image_size, VIDEO_SIZE))
+        self._cache: dict[tuple[int | str, int], Camera] = {}
+        self._resize_framebuffer(max(image_size, VIDEO_SIZE))
 
     def check(self, camera: int | str) -> None:
         model = self._physics.model
@@ -26,14 +26,14 @@ class Cameras:
             raise UserError(f"camera={camera!r} is not one of this task's cameras: {choices}")
 
     def render(self, camera: int | str, size: int) -> np.ndarray:
-        if (camera, size) not in self._kept:
+        if (camera, size) not in self._cache:
             if size > self._physics.model.vis.global_.offwidth:
-                self._fit_framebuffer(size)
+                self._resize_framebuffer(size)
             with quiet_logging():
-                self._kept[camera, size] = Camera(self._physics, size, size, camera)
-        return self._kept[camera, size].render().copy()  # the camera reuses its buffer
+                self._cache[camera, size] = Camera(self._physics, size, size, camera)
+        return self._cache[camera, size].render().copy()  # the camera reuses its buffer
 
-    def _fit_framebuffer(self, size: int) -> None:
+    def _resize_framebuffer(self, size: int) -> None:
         settings = self._physics.model.vis.global_
         settings.offwidth = settings.offheight = size
         if self._physics._contexts:  # made for the old size; dm_control makes new ones when next asked

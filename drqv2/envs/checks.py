@@ -12,7 +12,7 @@ _LARGEST_REWARD = float(np.finfo(np.float32).max)  # the replay stores float32
 
 
 class CheckedEnvironment:
-    """Stands in for `env`, with the same attributes and the same `state_dict`, and checks every `Step`.
+    """A proxy for `env`, with the same attributes and the same `state_dict`, and checks every `Step`.
 
     `reset` and `step` raise `DivergenceError` for a reward that is not finite, and `UserError` for a
     discount outside [0, 1] or an image that is not uint8 of shape `frame_shape`. The message names the

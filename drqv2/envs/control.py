@@ -1,4 +1,4 @@
-"""A DeepMind Control task, as the agent meets it: repeated actions in [-1, 1], and images."""
+"""A DeepMind Control task with action repeat, actions scaled to [-1, 1], and image observations."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ UNBOUNDED = 1e10  # how MuJoCo reports an actuator without limits
 
 
 class ControlEnvironment:
-    """Implements `Environment`. A reset rebuilds all of the physics from one random state."""
+    """Implements `Environment`; `make_env` builds it and describes the arguments.
+
+    An episode depends only on the actions and on one random generator, so that is all `state_dict` holds.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,7 @@ class ControlEnvironment:
         self._random = np.random.RandomState()
         self.seed(seed)
         self._simulator = load_simulator(task, self._random)
-        self._adopt_physics()
+        self._make_cameras()
         self._cameras.check(camera)
 
         bounds = self._simulator.action_spec()
@@ -57,7 +60,7 @@ class ControlEnvironment:
         return self._simulator.control_timestep() * self._action_repeat
 
     def skip_episode(self) -> None:
-        """Draw what `reset` draws, without rendering. A task draws nothing during an episode."""
+        """Advance the random generator by one episode, without rendering. A task uses it only at reset."""
         self._frames_left = 0
         try:
             with quiet_logging():
@@ -65,8 +68,8 @@ class ControlEnvironment:
         except PhysicsError as error:
             raise PhysicsDivergenceError(f"the physics diverged during a reset: {error}") from error
         finally:
-            if self.physics is not self._adopted_physics:
-                self._adopt_physics()
+            if self.physics is not self._cameras_physics:
+                self._make_cameras()
 
     def reset(self) -> Step:
         self.skip_episode()
@@ -91,10 +94,10 @@ class ControlEnvironment:
         return self._observe(reward, discount, frames)
 
     def seed(self, seed: int) -> None:
-        self._random.seed(seed % 2**32)  # all that a RandomState takes
+        self._random.seed(seed % 2**32)  # a RandomState takes 32 bits
 
     def frame(self) -> np.ndarray:
-        """What the agent's camera sees now."""
+        """Render the image of the agent's camera."""
         return self._cameras.render(self._camera, self._image_size)
 
     def render(self, size: int = VIDEO_SIZE) -> np.ndarray:
@@ -111,8 +114,8 @@ class ControlEnvironment:
     def close(self) -> None:
         self.physics.free()
 
-    def _adopt_physics(self) -> None:
-        self._adopted_physics = self.physics
+    def _make_cameras(self) -> None:
+        self._cameras_physics = self.physics
         self._cameras = Cameras(self.physics, self._image_size)
 
     def _to_control(self, action: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""From a task's name to an environment."""
+"""Builds an environment from a task's name."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +18,17 @@ def make_env(
     episode_frames: int | None = None,
     wrappers: Sequence[Callable[[Environment], Environment]] = (),
 ) -> Environment:
-    """Build a task, inside `wrappers` (the first is innermost). `None` means the paper's choice."""
+    """Build a task inside its wrappers. Raises `UserError` for an unknown task or camera.
+
+    Args:
+        task_name: Such as "cheetah_run".
+        seed: Seeds the task and the wrappers.
+        action_repeat: The number of frames, which are simulator steps, that each action lasts.
+        image_size: The height and width of the images.
+        camera: An index or a name, or None for the paper's camera.
+        episode_frames: The time limit, or None for the task's own.
+        wrappers: Each takes an environment and returns one. The first is innermost.
+    """
     task = find_task(task_name)
     if episode_frames is None:
         episode_frames = default_episode_frames(task_name)
@@ -39,11 +49,10 @@ def make_env(
         episode_frames=episode_frames,
     )
     try:
-        # Seeding through the wrappers reaches their random states too.
         for wrap in wrappers:
             env = wrap(env)
         if wrappers:
-            env.seed(seed)
+            env.seed(seed)  # seeds each wrapper's generator too
     except BaseException:
         env.close()
         raise

@@ -1,4 +1,4 @@
-"""What the trainer asks of an environment."""
+"""The interface of an environment."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -8,11 +8,11 @@ from drqv2.errors import DivergenceError
 
 
 class PhysicsDivergenceError(DivergenceError):
-    """The simulation blew up. That episode is over, and the environment works again after `reset()`."""
+    """The simulation became unstable. That episode is over, and the environment works again after `reset()`."""
 
 
 class Step(NamedTuple):
-    """What a reset or an action led to. The arrays belong to the caller."""
+    """The result of a reset or an action. The arrays belong to the caller."""
 
     frame: np.ndarray  # one image: (height, width, 3), uint8
     reward: float
@@ -26,24 +26,26 @@ class Environment(Protocol):
     """A task seen through a camera. Create, use and close it on one thread, which owns its GL context."""
 
     @property
-    def action_shape(self) -> tuple[int, ...]: ...
+    def action_shape(self) -> tuple[int, ...]:
+        """The shape of one action."""
 
     @property
-    def frame_shape(self) -> tuple[int, ...]: ...
+    def frame_shape(self) -> tuple[int, ...]:
+        """The shape of one image: (height, width, 3)."""
 
     def reset(self) -> Step: ...
 
     def step(self, action: np.ndarray) -> Step:
-        """Take an action in [-1, 1]. Raises `PhysicsDivergenceError` if the physics blows up."""
+        """Take an action in [-1, 1]. Raises `PhysicsDivergenceError` if the physics diverges."""
 
     def seed(self, seed: int) -> None:
         """Make the episodes from the next reset on depend on `seed` alone."""
 
     def render(self, size: int = 256) -> np.ndarray:
-        """An image for videos: (size, size, 3), uint8."""
+        """Return an image for videos: (size, size, 3), uint8."""
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain Python values that decide all later episodes. Take it between episodes."""
+        """Return the plain Python values that determine all later episodes. Call it between episodes."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 

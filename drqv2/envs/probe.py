@@ -1,4 +1,4 @@
-"""Try one OpenGL backend and print what renders, as JSON: `python probe.py BACKEND [CUDA_DEVICE]`.
+"""Try one OpenGL backend and print its renderer as JSON: `python probe.py BACKEND [CUDA_DEVICE]`.
 
 This runs as a child process, because a bad driver can crash whoever loads it. It calls the libraries
 through ctypes, which starts several times sooner than PyOpenGL or dm_control.
@@ -28,7 +28,7 @@ class Identity(NamedTuple):
 
 
 def devices_to_try(devices: Sequence[Identity], wanted: Identity) -> list[int]:
-    """EGL's device indices, best first: the wanted GPU, then EGL's own order."""
+    """Return EGL's device indices, best first: the wanted GPU, then EGL's own order."""
 
     def rank(index: int) -> tuple[bool, bool]:
         device = devices[index]
@@ -38,7 +38,7 @@ def devices_to_try(devices: Sequence[Identity], wanted: Identity) -> list[int]:
 
 
 def cuda_identity(cuda_device: int) -> Identity:
-    """The CUDA driver applies CUDA_VISIBLE_DEVICES itself, so this is the GPU that torch will use."""
+    """Identify the GPU that torch will use. The CUDA driver applies CUDA_VISIBLE_DEVICES itself."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -65,7 +65,7 @@ class Library:
         self._address_of.restype = c_void_p
 
     def function(self, name: str, result: Any = c_int) -> Callable[..., Any]:
-        """A function that the driver lacks returns 0, which is how these APIs report failure."""
+        """Return the named function. One that the driver lacks returns 0, which these APIs use for failure."""
         address = self._address_of(name.encode())
         return ctypes.CFUNCTYPE(result)(address) if address else lambda *_: 0
 

@@ -1,4 +1,4 @@
-"""Finding an OpenGL backend that works here, before dm_control is imported and settles on one."""
+"""Finds an OpenGL backend that works. dm_control fixes its backend when imported, so this runs first."""
 
 import json
 import os
@@ -25,6 +25,8 @@ HOW_TO_INSTALL = (
 
 @dataclass(frozen=True)
 class Renderer:
+    """The OpenGL backend in use, and whether it renders on the CPU."""
+
     backend: str  # as in MUJOCO_GL
     name: str  # as the driver reports it
     software: bool
@@ -49,7 +51,7 @@ def choose_renderer(cuda_device: int | None = None) -> Renderer:
     with _lock:
         if _chosen is None:
             _chosen = _find_renderer(cuda_device)
-        # At every call, because the Python API restores the environment variables when it returns.
+        # At every call, in case the caller has restored its environment variables since the last.
         os.environ.update(_variables)
         cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         os.environ.setdefault("LP_NUM_THREADS", str(min(cpus, MAX_SOFTWARE_THREADS) if cpus > 1 else 0))
@@ -63,7 +65,7 @@ def _find_renderer(cuda_device: int | None) -> Renderer:
 
     failures = {}
     for backend in [requested] if requested else BACKENDS:
-        for variables in _ways_to_load(backend):
+        for variables in _variables_to_try(backend):
             try:
                 found = _probe(backend, variables, cuda_device)
             except _ProbeError as error:
@@ -77,8 +79,8 @@ def _find_renderer(cuda_device: int | None) -> Renderer:
     raise UserError(f"{problem} here ({'; '.join(failures.values())}). {HOW_TO_INSTALL}")
 
 
-def _ways_to_load(backend: str) -> Iterator[dict[str, str]]:
-    """Environment variables to try the backend with, in order."""
+def _variables_to_try(backend: str) -> Iterator[dict[str, str]]:
+    """Yield the sets of environment variables to try the backend with, in order."""
     yield {}
     # conda's libEGL does not look where conda's Mesa registers itself. Pointing it there hides every other
     # driver, a GPU's included, so it is the last resort.

@@ -13,7 +13,7 @@ from drqv2.envs.tasks import MANIPULATION, Task
 
 @contextmanager
 def quiet_logging() -> Iterator[None]:
-    """dm_control narrates its start-up through absl, which also gives a bare root logger a handler."""
+    """Silence dm_control's start-up messages, and keep absl from adding a handler to the root logger."""
     import absl.logging
 
     absl.logging.get_absl_logger().setLevel(logging.WARNING)
@@ -33,7 +33,7 @@ __all__ = ["Camera", "PhysicsError", "load_simulator", "quiet_logging"]
 
 
 def load_simulator(task: Task, random: np.random.RandomState) -> Any:
-    """The task as a dm_env environment without a time limit, which draws from `random` alone."""
+    """Return the task as a dm_env environment without a time limit. `random` is its only generator."""
     with quiet_logging():
         if task.domain != MANIPULATION:
             from dm_control import suite

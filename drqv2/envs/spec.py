@@ -47,7 +47,10 @@ def task_spec(
     episode_frames: int | None = None,
     wrapped: bool = False,
 ) -> EnvSpec:
-    """The spec of what `make_env` builds. Wrappers may change the images, and end episodes early."""
+    """Return the spec of the environment that `make_env` builds.
+
+    With `wrapped`, it allows for wrappers that change the images and end episodes early.
+    """
     steps = math.ceil((episode_frames or default_episode_frames(task_name)) / action_repeat)
     is_as_measured = image_size == 84 and camera is None and not wrapped
     return EnvSpec(

@@ -1,4 +1,4 @@
-"""The tasks by name. A table, so that checking a config needs no simulator; a test holds it to dm_control."""
+"""A table of the tasks, so that checking a config needs no simulator. A test compares it with dm_control."""
 
 import difflib
 from typing import NamedTuple
@@ -93,7 +93,7 @@ _ALIASES = {"ball_in_cup_catch": "cup_catch"} | {
 
 
 def canonical_task_name(name: str) -> str:
-    """The one spelling of a task that configs, folders and reports use."""
+    """Return the spelling that configs, folders and reports use. Raises `UserError` for an unknown task."""
     spelled = "_".join(str(name).lower().replace("-", " ").split())
     spelled = _ALIASES.get(spelled, spelled)
     if spelled in TASKS:
@@ -109,7 +109,7 @@ def find_task(task_name: str) -> Task:
 
 
 def default_episode_frames(task_name: str) -> int:
-    """The task's own time limit, in simulator control steps."""
+    """Return the task's own time limit, in frames."""
     frames = find_task(task_name).episode_frames
     if frames is None:
         raise UserError(f"{task_name} has no time limit of its own; set one, such as episode_frames=1000")

@@ -1,4 +1,4 @@
-"""Changing an environment from the outside, in a way that survives a resume."""
+"""Environment wrappers whose state is saved in snapshots."""
 
 from copy import deepcopy
 from typing import Any
@@ -10,8 +10,9 @@ from drqv2.errors import UserError
 
 
 class Wrapper:
-    """Passes everything on to `env`. Override `observe`, `begin_episode` or any other method.
+    """Forwards every call to `env`, and its `physics`, `step_seconds` and `frame`.
 
+    Override `observe`, `begin_episode` or any other method, but keep the shapes of images and actions.
     Draw random numbers from `self.rng`, which is seeded and snapshotted with the environment. Name any
     other attribute that outlives an episode in `saved_attributes`; it must hold plain Python values.
     """
@@ -33,7 +34,7 @@ class Wrapper:
         """Called before each reset."""
 
     def observe(self, step: Step) -> Step:
-        """Called on what every reset and step returns."""
+        """Return the result of a reset or an action, changed as you like."""
         return step
 
     @property

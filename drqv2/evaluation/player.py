@@ -146,7 +146,7 @@ class Player:
         obs, reward, frames = stack.reset(outcome.frame), 0.0, 0
         while True:
             if video:
-                video.add(self._env.render(VIDEO_SIZE))
+                self._film(video)
             if outcome.last:
                 return Episode(float(reward), frames)
             check()
@@ -159,6 +159,12 @@ class Player:
             obs = stack.push(outcome.frame)
             reward += outcome.reward
             frames += outcome.frames
+
+    def _film(self, video: Video) -> None:
+        try:
+            video.add(self._env.render(VIDEO_SIZE))
+        except Exception as error:  # a wrapper's `render`, which the score does not need
+            video.give_up(error)
 
 
 def _derive_seed(*numbers: int) -> int:

@@ -47,7 +47,7 @@ class Video:
                 self._writer = _open(_partial(self.path))
             self._writer.append_data(image.take(rows, axis=0).take(columns, axis=1))
         except Exception as error:
-            self._give_up(error)
+            self.give_up(error)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
@@ -62,9 +62,9 @@ class Video:
             _partial(self.path).replace(self.path)
             self.path = self._writer = None
         except Exception as error:
-            self._give_up(error)
+            self.give_up(error)
 
-    def _give_up(self, error: Exception) -> None:
+    def give_up(self, error: Exception) -> None:
         if self.path and self.path.parent not in _warned_folders:
             _warned_folders.add(self.path.parent)
             cause = str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,16 +1,18 @@
 """Find the run folders under a folder, for status, sweeps, evaluation and reports alike."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 _RUN_FILES = {"status.json", "train.csv", "eval.csv"}
 
 
-def find_runs(root: Path) -> list[Path]:
+def find_runs(root: Path, also: Collection[str] = ()) -> list[Path]:
     """Return every run folder at or under `root`, ours or upstream's, once and in sorted order.
 
     A run inside another run's folder counts, and links are followed. Hidden folders are skipped,
-    because a sweep keeps its source and its abandoned attempts in them.
+    because a sweep keeps its source and its abandoned attempts in them. A file or folder named in `also`
+    marks a run too.
     """
     runs, seen = [], set()
     for name, children, files in os.walk(root, followlinks=True):
@@ -19,7 +21,7 @@ def find_runs(root: Path) -> list[Path]:
             children.clear()
             continue
         seen.add(folder.resolve())
-        if _RUN_FILES.intersection(files) or (
+        if _RUN_FILES.intersection(files) or set(also).intersection(files + children) or (
             ".hydra" in children and (folder / ".hydra/config.yaml").is_file()
         ):
             runs.append(folder)

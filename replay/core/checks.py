@@ -44,6 +44,8 @@ class StepChecks:
 
 
 def _number(name: str, value: Any) -> float:
+    if isinstance(value, float):
+        return value
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be one number, not {array.dtype} of shape {array.shape}")

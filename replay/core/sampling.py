@@ -43,53 +43,59 @@ class Draw(NamedTuple):
 
 
 class Sampler:
+    """Draws batches, several in one pass, because most of a draw's cost is NumPy's for each call.
+
+    Rows are counted here from the start of the ring's oldest lap, so `take(mode="wrap")` finds them without
+    a division. Arrays of rows are (hops, batches, batch_size).
+    """
+
     def __init__(self, settings: Settings, ring: Ring) -> None:
         self._settings, self._ring = settings, ring
 
-    def draw(self, number: int) -> Draw:
-        """Batch `number`, which depends on the seed and the contents and nothing else."""
+    def draw(self, numbers: range) -> list[Draw]:
+        """The batches with these numbers. Each depends on the seed, its number and the contents alone."""
         s, ring = self._settings, self._ring
-        starts = self._starts(np.random.default_rng([s.seed, number]))
-        past, future = (
-            self._follow(starts, "behind", s.frame_stack - 1),
-            self._follow(starts, "ahead", s.nstep),
-        )
-        at, taken = future[:, 1:] % ring.rows, np.diff(future) > 0
-        steps = taken.sum(axis=1, keepdims=True)
+        randoms = [np.random.default_rng([s.seed, number]) for number in numbers]
+        starts = np.array(self._starts(randoms, candidates=s.batch_size + s.batch_size // 8 + 8))
+        future = self._follow(starts, "ahead", s.nstep)
+        taken = future[1:] > future[:-1]
+        steps = taken.sum(axis=0)
 
-        factors = np.where(taken, s.discount * ring.columns["discount"][at].astype(np.float64), 1)
-        discounts = np.cumprod(factors, axis=1)
-        rewards = np.where(taken, ring.columns["reward"][at].astype(np.float64), 0)
-        rewards[:, 1:] *= discounts[:, :-1]
-
+        factors = np.where(taken, s.discount * self._column("discount", future[1:]).astype(np.float64), 1)
+        rewards = np.where(taken, self._column("reward", future[1:]).astype(np.float64), 0)
+        for hop in range(1, s.nstep):
+            rewards[hop] *= factors[hop - 1]
+            factors[hop] *= factors[hop - 1]
+        fields = {
+            "action": self._column("action", future[1]),
+            "reward": rewards.sum(axis=0).astype(np.float32).reshape(*starts.shape, 1),
+            "discount": factors[-1].astype(np.float32).reshape(*starts.shape, 1),
+            "steps": steps.reshape(*starts.shape, 1),
+        }
         extras = self._window(starts) if s.window else {}
         for name in s.extra_fields:
-            extras[name] = ring.columns[name][starts % ring.rows]
-            extras[f"next_{name}"] = ring.columns[name][at[:, -1]]
+            extras[name], extras[f"next_{name}"] = self._column(name, starts), self._column(name, future[-1])
 
-        chain = np.concatenate([past[:, :0:-1], future], axis=1)
-        next_stack = np.take_along_axis(chain, steps + np.arange(s.frame_stack), axis=1)
-        fields = {
-            "action": ring.columns["action"][at[:, 0]],
-            "reward": rewards.sum(axis=1, keepdims=True).astype(np.float32),
-            "discount": discounts[:, -1:].astype(np.float32),
-            "steps": steps,
-            "extras": extras,
-        }
-        return Draw(np.stack([chain[:, : s.frame_stack], next_stack]), fields)
+        rows = np.empty((len(starts), 2, s.batch_size, s.frame_stack), np.int64)
+        for side, newest in enumerate((starts, future[-1])):
+            rows[:, side] = self._follow(newest, "behind", s.frame_stack - 1)[::-1].transpose(1, 2, 0)
+        rows += ring.tail - ring.tail % ring.rows
+        return [Draw(rows[i], _pick(fields, i) | {"extras": _pick(extras, i)}) for i in range(len(rows))]
 
-    def _starts(self, random: np.random.Generator) -> np.ndarray:
+    def _starts(self, randoms: list[np.random.Generator], candidates: int) -> list[np.ndarray]:
         """Uniform over the valid starts: draw rows and reject the others, or list them if they are few."""
         ring, wanted = self._ring, self._settings.batch_size
-        candidates = wanted + wanted // 8 + 8
-        while candidates < ring.head - ring.tail:
-            starts = self._valid(ring.tail + random.integers(ring.head - ring.tail, size=candidates))
-            if len(starts) >= wanted:
-                return starts[:wanted]
-            candidates *= 2
-        starts = self._valid(np.arange(ring.tail, ring.head))
+        first, held = ring.tail % ring.rows, ring.head - ring.tail
+        if candidates < held:
+            rows = first + np.array([random.integers(held, size=candidates) for random in randoms])
+            found = [each[valid] for each, valid in zip(rows, self._is_start(rows), strict=True)]
+            return [
+                starts[:wanted] if len(starts) >= wanted else self._starts([random], 2 * candidates)[0]
+                for starts, random in zip(found, randoms, strict=True)
+            ]
+        starts = first + np.flatnonzero(self._is_start(np.arange(first, first + held)))
         if len(starts):
-            return random.choice(starts, wanted)
+            return [random.choice(starts, wanted) for random in randoms]
         if ring.transitions:
             raise NothingToSampleError(
                 f"no stored episode has the nstep={self._settings.nstep} steps to sample"
@@ -97,29 +103,38 @@ class Sampler:
         cause = "no step has been added" if self._settings.sample_unfinished else "no episode has ended"
         raise NothingToSampleError(f"there is nothing to sample: {cause} yet")
 
-    def _valid(self, rows: np.ndarray) -> np.ndarray:
+    def _is_start(self, rows: np.ndarray) -> np.ndarray:
         s, ring = self._settings, self._ring
         future = self._follow(rows, "ahead", s.nstep)
-        valid = (future[:, 1] > rows) & ring.index["is_step"][future[:, 1] % ring.rows]
+        valid = (future[1] > rows) & ring.index["is_step"].take(future[1], mode="wrap")
         if not s.short_windows:
-            terminal = ring.columns["discount"][future[:, -1] % ring.rows] == 0
-            valid &= terminal | (future[:, -1] > future[:, -2])
-        if s.sample_unfinished:  # whole episodes take their stacks with them; single steps do not
-            valid &= self._follow(rows, "behind", s.frame_stack - 1)[:, -1] >= ring.tail
-        return rows[valid]
+            cut_short = valid & (future[-1] == future[-2])
+            valid[cut_short] = self._column("discount", future[-1][cut_short]) == 0  # by a termination
+        if s.sample_unfinished:  # steps leave one by one, so the oldest stacks have lost images
+            valid &= self._follow(rows, "behind", s.frame_stack - 1)[-1] >= ring.tail % ring.rows
+        return valid
 
     def _follow(self, rows: np.ndarray, link: str, hops: int) -> np.ndarray:
         """The rows reached after 0 to `hops` hops along the episode. At its ends they repeat."""
         distances, hop = self._ring.index[link], np.add if link == "ahead" else np.subtract
-        path = np.empty((hops + 1, len(rows)), np.int64)
+        path = np.empty((hops + 1, *rows.shape), np.int64)
         path[0] = rows
         for i in range(hops):
-            hop(path[i], distances[path[i] % self._ring.rows], out=path[i + 1])
-        return path.T
+            hop(path[i], distances.take(path[i], mode="wrap"), out=path[i + 1])
+        return path
+
+    def _column(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return self._ring.columns[name].take(rows, axis=0, mode="wrap")
 
     def _window(self, starts: np.ndarray) -> dict[str, np.ndarray]:
-        future = self._follow(starts, "ahead", self._settings.window)
-        at, mask = future[:, 1:] % self._ring.rows, np.diff(future) > 0
-        actions, rewards = self._ring.columns["action"][at], self._ring.columns["reward"][at]
+        """The window's fields as (batches, batch_size, window, ...). In memory, the window axis is outer."""
+        future = np.ascontiguousarray(self._follow(starts, "ahead", self._settings.window).swapaxes(0, 1))
+        rows, mask = future[:, 1:], future[:, 1:] > future[:, :-1]
+        actions, rewards = self._column("action", rows), self._column("reward", rows)
         actions[~mask] = rewards[~mask] = 0
-        return {"action_window": actions, "reward_window": rewards[..., None], "window_mask": mask}
+        window = {"action_window": actions, "reward_window": rewards[..., None], "window_mask": mask}
+        return {name: values.swapaxes(1, 2) for name, values in window.items()}
+
+
+def _pick(arrays: dict[str, np.ndarray], batch: int) -> dict[str, Any]:
+    return {name: values[batch] for name, values in arrays.items()}

@@ -50,7 +50,8 @@ class Loader:
         if ahead == len(self._draws):
             # Draws are cheaper together, but a change of the contents wastes them, so the count grows slowly.
             count = min(max(self._drawn // 2, 1), _MAX_DRAWS_AT_ONCE)
-            self._draws.extend(self._sampler.draw(self.served + ahead + i) for i in range(count))
+            first = self.served + ahead
+            self._draws.extend(self._sampler.draw(range(first, first + count)))
             self._drawn += count
         return self._draws[ahead]
 

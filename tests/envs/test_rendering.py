@@ -45,6 +45,7 @@ def undecided(monkeypatch):
     environment = {key: value for key, value in os.environ.items() if key not in CHOICES}
     monkeypatch.setattr(os, "environ", environment)
     monkeypatch.setattr(rendering, "_chosen", None)
+    monkeypatch.setattr(rendering, "_variables", {})
     return environment
 
 
@@ -52,6 +53,7 @@ def needs(library):
     return pytest.mark.skipif(not ctypes.util.find_library(library), reason=f"needs lib{library}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", [pytest.param(name, marks=needs(name)) for name in ("EGL", "OSMesa")])
 def test_two_threads_render_and_exit_quietly(undecided, backend):
     undecided["MUJOCO_GL"] = backend
@@ -85,7 +87,7 @@ def test_condas_mesa_is_only_the_last_resort(undecided, monkeypatch, tmp_path):
     drivers = tmp_path / "share" / "glvnd" / "egl_vendor.d"
     drivers.mkdir(parents=True)
     monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
-    assert list(rendering._ways_to_load("egl")) == [{}, {rendering.EGL_DRIVERS: str(drivers)}]
+    assert list(rendering._variables_to_try("egl")) == [{}, {rendering.EGL_DRIVERS: str(drivers)}]
     choose_renderer()
     assert rendering.EGL_DRIVERS not in undecided
 

@@ -1,0 +1,64 @@
+"""An evaluation's scores, as a CSV file and as a printed summary."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import TypedDict
+
+from drqv2.errors import UserError
+from drqv2.runs.files import check_writable, replacing
+
+_RUN_FILES = ("train.csv", "eval.csv", "status.json", "config.yaml", "train.log")
+
+
+class Row(TypedDict):
+    """One episode. The keys are the CSV file's columns."""
+
+    snapshot: str
+    task: str
+    frame: int
+    seed: int  # the evaluation's
+    episode: int
+    episode_reward: float
+    group: str
+    train_seed: int
+
+
+def check_destination(path: Path) -> None:
+    """Raise `UserError` if scores cannot be written to `path`, or would replace a file of a run."""
+    check_writable(path.parent)
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise UserError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
+    path = path.resolve()
+    if path.suffix == ".pt" or (path.name in _RUN_FILES and (path.parent / ".hydra").is_dir()):
+        raise UserError(f"the scores would overwrite a run's {path}; choose another out=FILE")
+
+
+def write_scores(path: Path, rows: Sequence[Row]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(Row.__annotations__), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    try:
+        with replacing(path.resolve()) as file:
+            file.write(text.getvalue().encode(errors="surrogateescape"))
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from error
+
+
+def summary(values: Sequence[float], unit: str) -> str:
+    """Describe the values' mean and spread. The interval is Student's t."""
+    if len(values) == 1:
+        return f"mean {values[0]:.1f} over 1 {unit}"
+    from scipy.special import stdtrit  # scipy.stats takes several times longer to import
+
+    mean, deviation = fmean(values), stdev(values)
+    half_width = stdtrit(len(values) - 1, 0.975) * deviation / len(values) ** 0.5
+    return (
+        f"mean {mean:.1f} over {len(values)} {unit}s, deviation {deviation:.1f}, range {min(values):.1f} to "
+        f"{max(values):.1f}, 95% interval {mean - half_width:.1f} to {mean + half_width:.1f}"
+    )
