@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from drqv2.agent.augmentation import RandomShift
+from drqv2.agent.capture import CapturedStep, Tensors
 from drqv2.agent.compilation import CompiledUpdate, Update
 from drqv2.agent.interface import Batch
 from drqv2.agent.networks import Actor, Critic, Encoder, evaluating
@@ -23,7 +24,20 @@ Metrics = dict[str, Tensor]
 
 
 class DrQV2Agent(nn.Module):
-    """Every module and optimiser that is an attribute, a subclass's too, is part of `state_dict()`."""
+    """The paper's agent. Each module and optimiser attribute, a subclass's too, is in `state_dict()`.
+
+    Args:
+        obs_shape: (channels, height, width) of a stacked uint8 observation.
+        action_shape: (actions,). Actions lie in [-1, 1].
+        num_expl_steps: Until this step, `act` explores uniformly at random.
+        stddev_schedule: The exploration noise: a number, or text such as "linear(1.0,0.1,500000)".
+        stddev_clip: The bound on the noise that is added to actions inside an update.
+        encoder: Takes `obs_shape`, and returns a module with a `repr_dim`. The default is `Encoder`.
+        augmentation: Returns a module that maps a batch of observations to one of the same shape.
+
+    Raises:
+        UserError: If the schedule cannot be parsed, or the images are too small for the encoder.
+    """
 
     def __init__(
         self,
@@ -52,6 +66,7 @@ class DrQV2Agent(nn.Module):
         self.stddev_clip = stddev_clip
         self.bf16 = False
         self.compiled_learn: Update | None = None
+        self.captured: dict[str, CapturedStep] = {}
 
         # Drawn on the CPU, so that a seed gives the same first weights on every device.
         with torch.device("meta" if self.device.type == "meta" else "cpu"):
@@ -69,22 +84,32 @@ class DrQV2Agent(nn.Module):
         self.bf16 = precision == "bf16"
         self.compiled_learn = CompiledUpdate(self.learn, self, self.device) if compile else None
 
+    def capture_steps(self) -> None:
+        """From now on, replay exploring and `learn` as graphs, if each agrees with its eager form."""
+        self.captured = {
+            "act": CapturedStep("acting", self._explore, self, self.device),
+            "update": CapturedStep("the update", self._learn_from_tensors, self, self.device),
+        }
+
     @torch.no_grad()
     def act(self, obs: np.ndarray, step: int, eval_mode: bool) -> np.ndarray:
         if not eval_mode and step < self.num_expl_steps:
             return torch.empty(self.action_dim, device=self.device).uniform_(-1, 1).cpu().numpy()
-        action = self.mean_action(torch.tensor(obs[None], device=self.device))[0]
-        if not eval_mode:
-            action = noisy(action, self.stddev(step))
-        return action.cpu().numpy()
+        batch = torch.tensor(obs[None], device=self.device)
+        if eval_mode:
+            return self.mean_action(batch)[0].cpu().numpy()
+        explore = self.captured.get("act", self._explore)
+        return explore({"obs": batch, "stddev": self._stddev_at(step)})["action"].to("cpu", copy=True).numpy()
 
     def mean_action(self, obs: Tensor) -> Tensor:
         with evaluating(self.encoder):
             return self.actor(self.encoder(obs))
 
     def update(self, batch: Batch, step: int) -> Metrics:
-        # As a tensor, the deviation is an input of the compiled graph and not a constant in it.
-        stddev = torch.full((), self.stddev(step), device=self.device)
+        stddev = self._stddev_at(step)
+        if captured := self.captured.get("update"):
+            extras = {f"extras.{name}": tensor for name, tensor in batch.extras.items()}
+            return captured(dict(zip(Batch._fields[:5], batch, strict=False), stddev=stddev, **extras))
         return (self.compiled_learn or self.learn)(batch, stddev)
 
     def learn(self, batch: Batch, stddev: Tensor) -> Metrics:
@@ -157,6 +182,17 @@ class DrQV2Agent(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             getattr(self, name).load_state_dict(value)
+
+    def _stddev_at(self, step: int) -> Tensor:
+        """As a tensor, the deviation is an input of a compiled or captured graph, not a constant in it."""
+        return torch.full((), self.stddev(step), device=self.device)
+
+    def _explore(self, inputs: Tensors) -> Tensors:
+        return {"action": noisy(self.mean_action(inputs["obs"])[0], inputs["stddev"])}
+
+    def _learn_from_tensors(self, inputs: Tensors) -> Metrics:
+        extras = {key.removeprefix("extras."): inputs[key] for key in inputs if key.startswith("extras.")}
+        return self.learn(Batch._make([*map(inputs.get, Batch._fields[:5]), extras]), inputs["stddev"])
 
 
 def _is_plain(value: Any) -> bool:

@@ -129,7 +129,7 @@ class Adam(nn.Module, Optimizer):  # type: ignore[misc]
     def _settings(self) -> list[dict[str, Any]]:
         return [{key: group[key] for key in group if key != "params"} for group in self.param_groups]
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """In torch.optim's layout, or as flat tensors when a module that holds it asks."""
         return nn.Module.state_dict(self, *args, **kwargs) if args or kwargs else Optimizer.state_dict(self)
 

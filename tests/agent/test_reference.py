@@ -49,8 +49,8 @@ def test_three_updates_match_upstream(reference, monkeypatch, device):
             assert value.item() == pytest.approx(data[f"metric/{name}"][update], rel=1e-4), name
         if update == 0:
             for part in ("encoder", "critic", "actor"):
-                for index, (name, _) in enumerate(getattr(agent, part).named_parameters(part)):
-                    gradient = agent.get_buffer(f"{part}_opt.mean_{index}") / 0.1  # Adam's first mean
+                for name, weight in getattr(agent, part).named_parameters(part):
+                    gradient = getattr(agent, f"{part}_opt").state[weight]["exp_avg"] / 0.1  # the first mean
                     assert relative_error(sampled(gradient), data[f"first_grad/{name}"]) < 1e-4, name
 
     for name, weight in weights.items():
