@@ -83,7 +83,8 @@ def make_environment(config: Config, *, for_training: bool) -> Environment:
 def make_agent(config: Config, device: str) -> Agent:
     targets.extend_import_path(config.import_paths)
     agent_class, spec = targets.find_class(config.agent["_target_"], _AGENT_METHODS), env_spec(config)
-    node = config.agent | {"obs_shape": spec.obs_shape(config.frame_stack), "action_shape": spec.action_shape}
+    node: dict[str, Any] = dict(config.agent)
+    node.update(obs_shape=spec.obs_shape(config.frame_stack), action_shape=spec.action_shape)
     if "device" in node:
         node["device"] = device
     # An agent with upstream's constructor takes no encoder or augmentation, so it is not given the defaults.
@@ -153,7 +154,7 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
         env: EnvThread = owned(_make_env_thread, config, hardware)
         buffer: ReplayBuffer = owned(_make_buffer, run)
         replay = owned(partial(DeviceReplay, cache=run.plan.device_cache), buffer, hardware.device)
-        snapshot = resumption and resumption.snapshot
+        snapshot = resumption.snapshot if resumption else None
         agent = signals.interruptible(make_learner)(config, hardware, snapshot and snapshot.pop("agent"))
         buffer.while_waiting(signals.check)
         check_stop.checks += [buffer.check_workers, *([pool.check_workers] if pool else [])]
@@ -259,9 +260,8 @@ def _make_buffer(run: Run) -> ReplayBuffer:
     directory = run.folder.saved_replay(run.config.snapshot.replay_dir, run.metadata["run_id"])
     save_to = directory if run.config.saves_replay else None
     with ExitStack() as on_failure:
-        buffer = on_failure.enter_context(
-            ReplayBuffer(**asdict(run.plan.layout.settings) | {"save_to": save_to})
-        )
+        settings = replace(run.plan.layout.settings, save_to=save_to)
+        buffer = on_failure.enter_context(ReplayBuffer(**asdict(settings)))
         if run.resumption:
             run.resumption.restore_replay(buffer, directory, allow_empty=run.config.snapshot.refill_replay)
         on_failure.pop_all()

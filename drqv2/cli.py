@@ -9,7 +9,7 @@ from functools import wraps
 
 from drqv2.errors import Stopped, UserError
 from drqv2.loggers.console import logging_to_console
-from drqv2.resources.allocator import restart_with_steady_heap
+from drqv2.runs.origin import code_origin, package_versions
 
 _TRAIN_HELP = """\
 examples:
@@ -20,10 +20,24 @@ examples:
   %(prog)s -m task=cheetah_run seed=1,2,3   a sweep; add hydra/launcher=local or slurm
 
 tasks: {tasks}
-Any other suite or manipulation task runs by name too. Hydra's --cfg and --info work as usual.
+Any other suite or manipulation task runs by name too. --hydra-help lists Hydra's flags and keys.
 
 settings:
 {settings}"""
+
+_HYDRA_HELP = """\
+These parts of Hydra work as they do under @hydra.main:
+  flags  --cfg, --package, --resolve, --info, --run, --multirun, --config-dir, --config-name
+  keys   hydra.run.dir, hydra.sweep.dir, hydra.sweep.subdir, hydra.sweeper.params, hydra.mode, hydra.searchpath,
+         hydra.job.name, hydra.job.env_set, hydra.job.env_copy, hydra.job.config, and ${hydra:KEY}
+  groups hydra/launcher=local, slurm, submitit_local or submitit_slurm
+Any other is refused, with the way to do the same here. --cfg hydra prints them all."""
+_REFUSED_FLAGS = {
+    ("--config-path", "-cp"): "--config-dir adds a folder that is searched before the packaged configs",
+    ("--shell-completion", "-sc"): "--help lists the settings",
+    ("--experimental-rerun",): "resume=RUN_DIR goes on with a run",
+}
+_INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 Command = Callable[[list[str]], int | None]
 
@@ -35,9 +49,10 @@ def _command(function: Command) -> Callable[..., None]:
     def run(argv: Sequence[str] | None = None) -> None:
         # torch's idle threads spin for long by default, which starves whatever shares their cores.
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+        arguments = list(sys.argv[1:] if argv is None else argv)
         try:
             with logging_to_console():
-                code = function(list(sys.argv[1:] if argv is None else argv))
+                code = (_print_version if "--version" in arguments else function)(arguments)
         except BrokenPipeError:  # as in `drqv2-status | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             code = 128 + signal.SIGPIPE
@@ -54,13 +69,12 @@ def _command(function: Command) -> Callable[..., None]:
     return run
 
 
-def _asks_for_sweep(override: str) -> bool:
-    return override.upper() == "HYDRA.MODE=MULTIRUN" or override.startswith(("sweep=", "hydra/launcher="))
+def _print_version(_: list[str]) -> None:
+    print(f"drqv2 {package_versions().get('drqv2', 'from source')} ({code_origin()['label']})")
 
 
-@_command
-def train(argv: list[str]) -> int:
-    from drqv2.config import CONFIG_DIR, compose_run, normalize_overrides
+def _train_parser() -> argparse.ArgumentParser:
+    from drqv2.config import CONFIG_DIR
     from drqv2.envs import PAPER_TASKS
 
     settings = (CONFIG_DIR / "config.yaml").read_text().partition("\n\n")[2].rpartition("\nhydra:")[0]
@@ -71,41 +85,54 @@ def train(argv: list[str]) -> int:
         allow_abbrev=False,
     )
     parser.add_argument("overrides", nargs="*", metavar="key=value")
-    parser.add_argument(
-        "-m", "--multirun", action="store_true", help="run a job for each combination of values"
-    )
     parser.add_argument("-cd", "--config-dir", help="a folder with configs and code of your own")
     parser.add_argument("-cn", "--config-name", default="config", help="the config to start from")
-    for option in ("--cfg", "-c", "--package", "-p", "--info", "-i"):
-        parser.add_argument(option, nargs="?", const="", dest=option, help=argparse.SUPPRESS)
-    parser.add_argument("--resolve", action="store_true", dest="--resolve", help=argparse.SUPPRESS)
-    arguments = parser.parse_intermixed_args(argv)
-    overrides = normalize_overrides(arguments.overrides, arguments.config_dir)
-    flags = [
-        part
-        for option, value in vars(arguments).items()
-        if option.startswith("-") and value not in (None, False)
-        for part in (option, value)
-        if part and part is not True
-    ]
+    parser.add_argument("-p", "--package", help="with --cfg, print only this part")
+    parser.add_argument("--resolve", action="store_true", help="with --cfg, resolve interpolations")
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("-r", "--run", action="store_true", help="train one run (the default)")
+    action.add_argument("-m", "--multirun", action="store_true", help="a job for each combination of values")
+    action.add_argument("-c", "--cfg", choices=("job", "hydra", "all"), help="print the config and stop")
+    action.add_argument("-i", "--info", nargs="?", const="all", choices=_INFO_TOPICS, help="ask Hydra")
+    action.add_argument("--hydra-help", action="store_true", help="list the parts of Hydra that work here")
+    return parser
 
-    if flags:
-        from drqv2.config.composition import run_hydra
 
-        run_hydra(lambda _: None, [*overrides, *flags], arguments.config_dir, arguments.config_name)
-        return 0
-    if arguments.multirun or any(_asks_for_sweep(override) for override in overrides):
+@_command
+def train(argv: list[str]) -> int:
+    for flags, instead in _REFUSED_FLAGS.items():
+        if any(argument.partition("=")[0] in flags for argument in argv):
+            raise UserError(f"{flags[0]} is not supported: {instead}")
+    given = _train_parser().parse_intermixed_args(argv)
+    if (given.resolve or given.package) and not given.cfg:
+        raise UserError("--resolve and --package need --cfg job")
+
+    from drqv2.config import normalize_overrides, printing
+    from drqv2.sweeps.grid import asks_for_sweep
+
+    config = normalize_overrides(given.overrides, given.config_dir), given.config_dir, given.config_name
+    if given.hydra_help:
+        print(_HYDRA_HELP)
+    elif given.cfg:
+        printing.print_config(*config, given.cfg, given.package, given.resolve)
+    elif given.info:
+        printing.print_info(*config, given.info)
+    elif given.multirun or (not given.run and asks_for_sweep(*config)):
         from drqv2.sweeps.launch import launch_sweep
 
-        return launch_sweep(overrides, arguments.config_dir, arguments.config_name)
+        return launch_sweep(*config)
+    else:
+        from drqv2.api import training
 
-    if argv == sys.argv[1:]:  # the command itself, not a call from other code
-        restart_with_steady_heap()
-    values, folder, new_folder = compose_run(overrides, arguments.config_dir, arguments.config_name)
-    from drqv2.api.run import train as train_run
-
-    train_run(values, folder, overrides, new_folder=new_folder)
+        training.train(*config[0], config_dir=given.config_dir, config_name=given.config_name)
     return 0
+
+
+@_command
+def check(argv: list[str]) -> int:
+    from drqv2.check.command import main
+
+    return main(argv)
 
 
 @_command

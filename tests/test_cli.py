@@ -35,7 +35,7 @@ def test_hydra_prints_the_config():
         ("agent._target_=os.system", "does not name a class"),
         ("+agent.encoder.depth=3", "unexpected keyword argument 'depth'"),
         ("train_wrappers=[{_target_:subprocess.Popen}]", "has no state_dict"),
-        ("replay.extra_fields=[qpos]", "the environment has ['physics_state']"),
+        ("replay.extra_fields=[qpos]", "there are only ['physics_state']"),
         ("replay.memory_gb=1e-6", "too small for the index and one episode"),
         ("hydra.run.dir=/dev/null/run", "cannot make the run folder /dev/null/run"),
         ("resume=nowhere", "resume=nowhere is not a run folder"),
@@ -55,7 +55,7 @@ def test_bad_input_is_one_line_and_leaves_nothing(override, message, tmp_path, m
     assert not list(tmp_path.iterdir())
 
 
-def test_a_dry_run_prints_the_plan_and_the_time_and_makes_nothing(tmp_path, monkeypatch, capsys):
+def test_a_dry_run_prints_the_plan_and_makes_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit, match="0"):
         cli.train(["task=cartpole_swingup", "device=cpu", "dry_run=true"])
@@ -71,4 +71,4 @@ def test_a_dry_run_prints_the_plan_and_the_time_and_makes_nothing(tmp_path, monk
         "Disk",
     ):
         assert part in output.out
-    assert "hours; preset=quick" in output.err and not list(tmp_path.iterdir())
+    assert "preset=quick" in output.err and not list(tmp_path.iterdir())

@@ -109,7 +109,7 @@ class DrQV2Agent(nn.Module):
         stddev = self._stddev_at(step)
         if captured := self.captured.get("update"):
             extras = {f"extras.{name}": tensor for name, tensor in batch.extras.items()}
-            return captured(dict(zip(Batch._fields[:5], batch, strict=False), stddev=stddev, **extras))
+            return captured(dict(zip(Batch._fields, batch[:5], strict=False), stddev=stddev, **extras))
         return (self.compiled_learn or self.learn)(batch, stddev)
 
     def learn(self, batch: Batch, stddev: Tensor) -> Metrics:

@@ -151,7 +151,7 @@ class _Constants:
 
     def __init__(self, agent: nn.Module) -> None:
         modules = list(agent.modules())
-        groups = [group for each in modules if isinstance(each, Optimizer) for group in each.param_groups]
+        groups = [group for each in modules for group in getattr(each, "param_groups", [])]
         self._values = [
             (holder, name, value)
             for holder in [*map(vars, modules), *groups]

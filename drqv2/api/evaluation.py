@@ -153,7 +153,9 @@ _KEYS = {
         unless("run", _list_of(rules.component)), "as in training, or [] for none (the run's)", True
     ),
     "import_paths": _key(_folders, "a folder, or a [list], with the code of agents and wrappers", True),
-    "eval_workers": _key(unless("auto", whole(0, 128)), "processes that play side by side; 0 for none (auto)"),
+    "eval_workers": _key(
+        unless("auto", whole(0, 128)), "processes that play side by side; 0 for none (auto)"
+    ),
     "device": _key(unless("run", rules.device), "cpu, cuda, or auto for the faster (the run's)"),
     "video": _key(_video, "film the first episode: FILE.mp4, FILE.gif, or mp4 or gif to name it for you"),
     "out": _key(unless(None, rules.expand_path), "a CSV file to write, with a row per episode", True),

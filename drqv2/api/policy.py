@@ -63,7 +63,9 @@ class Policy:
 
         It carries the weights, because a run that is still training may replace or delete the file.
         """
-        return partial(_make_agent, self.config, {"policy": self.agent.policy_state_dict()}, self.from_upstream)
+        return partial(
+            _make_agent, self.config, {"policy": self.agent.policy_state_dict()}, self.from_upstream
+        )
 
 
 def load_policy(path: str | Path, frame: int | str | None = None, device: str = "cpu") -> Policy:

@@ -135,7 +135,9 @@ class _Scorer:
         episodes = self._play(policy, config, Request(None, policy.step, count, seed, video))
 
         returns = [episode.reward for episode in episodes]
-        log.info(f"{policy.path}: {config.task_name} at frame {policy.frame:,}: {summary(returns, 'episode')}")
+        log.info(
+            f"{policy.path}: {config.task_name} at frame {policy.frame:,}: {summary(returns, 'episode')}"
+        )
         if diverged := sum(episode.diverged for episode in episodes):
             log.warning(f"{policy.path}: {diverged} of {count} episodes ended where the physics diverged")
         if video:

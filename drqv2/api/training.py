@@ -1,10 +1,10 @@
 """`drqv2.train`: the train command as a function."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from hydra.core.utils import env_override
 
 from drqv2.api import run
 from drqv2.api.isolation import isolated
@@ -51,8 +51,9 @@ def train(
         drqv2.errors.Stopped: After a signal such as Ctrl-C, once the run is saved.
     """
     with isolated():
-        job = compose_job(overrides, config_dir and os.fspath(config_dir), config_name, run_dir)
-        with _environment(job.variables):
+        config_dir, run_dir = (None if path is None else os.fspath(path) for path in (config_dir, run_dir))
+        job = compose_job(overrides, config_dir, config_name, run_dir)
+        with env_override(job.variables):
             folder = run.train(
                 job.values, job.folder, job.overrides, new_folder=job.new_folder, on_eval=on_eval
             )
@@ -60,15 +61,3 @@ def train(
         return TrainResult(folder, "planned", [], [])
     tables = (read_table(folder / f"{kind}.csv") for kind in ("train", "eval"))
     return TrainResult(folder, read_status(folder).get("state", "done"), *tables)
-
-
-@contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)

@@ -28,6 +28,7 @@ from drqv2.errors import UserError
 
 ConfigDir = str | Path | None
 _LOCK = threading.RLock()
+_HYDRA_DETAILS = re.compile(r"\n\s*(?:Config search path|object_type|reference_type|See https)")
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,16 @@ class Composition:
     def is_sweep(self) -> bool:
         return self.config.hydra.mode == RunMode.MULTIRUN or bool(self.select("hydra.runtime.choices.sweep"))
 
+    def set_folder(self, folder: Path) -> None:
+        self.config.hydra.runtime.output_dir = _literal(folder.absolute())
+
     def job(self, folder: Path, swept: Collection[str] = ()) -> ComposedJob:
         """Resolve the job that runs in `folder`. Raises `UserError` for a setting that would be ignored.
 
         A key in `swept` may switch other settings off, since those take effect in the sweep's other jobs.
         """
         with hydra_context():
-            self.config.hydra.runtime.output_dir = _literal(folder.absolute())
+            self.set_folder(folder)
             variables = rules.variables("hydra.job.env_set", self.select("hydra.job.env_set"))
             with env_override(variables):  # ${oc.env:} sees them, as it does inside a Hydra job
                 values = resolve(self.config)
@@ -172,7 +176,7 @@ def compose_run(
     """Return what `compose` does, hydra.run.dir, and whether that is named after the time."""
     composition = load(overrides, config_dir, config_name)
     folder, is_new = composition.folder("hydra.run.dir")
-    composition.config.hydra.runtime.output_dir = _literal(folder.absolute())
+    composition.set_folder(folder)
     return resolve(composition.config), folder, is_new
 
 
@@ -208,9 +212,7 @@ def hydra_context() -> Iterator[None]:
             ) from error
         except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
             message = str(error) or str(error.__cause__)
-            message = re.split(r"\n\s*(?:Config search path|object_type|reference_type|See https)", message)[
-                0
-            ]
+            message = _HYDRA_DETAILS.split(message)[0]
             raise UserError(" ".join(message.replace("full_key:", "in").split())) from error
         finally:
             singletons |= {
@@ -239,24 +241,3 @@ def _plain(value: Any, resolve: bool = True) -> Any:
 def _literal(path: Path) -> str:
     """Escape a path, so that OmegaConf finds no interpolation in it."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(path))
-
-
-# Until the sweeps have moved to `load`.
-config_errors = hydra_context
-
-
-def compose_with_hydra(overrides: Sequence[str], config_dir: ConfigDir, config_name: str) -> DictConfig:
-    return load(overrides, config_dir, config_name).config
-
-
-def run_hydra(task: Any, arguments: Sequence[str], config_dir: str | None, config_name: str) -> None:
-    import sys
-
-    import hydra
-
-    own = sys.argv
-    sys.argv = [own[0], *arguments, *(["--config-dir", config_dir] if config_dir else [])]
-    try:
-        hydra.main(str(CONFIG_DIR), config_name, version_base="1.3")(task)()
-    finally:
-        sys.argv = own

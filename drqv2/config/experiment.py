@@ -9,7 +9,7 @@ from typing import Any, cast
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from drqv2.config.composition import compose, config_errors, resolve
+from drqv2.config.composition import compose, hydra_context, resolve
 from drqv2.config.schema import flatten
 from drqv2.envs import PAPER_TASKS
 from drqv2.errors import UserError
@@ -70,7 +70,7 @@ def read_run_config(folder: str | Path) -> dict[str, Any]:
         if not path.is_file():
             continue
         try:
-            with config_errors():
+            with hydra_context():
                 # Upstream's has interpolations. Ours is resolved, so a "${" in it is the user's text.
                 plain = yaml.safe_load(path.read_bytes())
                 if not isinstance(plain, dict) or "task_name" not in plain:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from drqv2.config.composition import compose, override_key
+from drqv2.config.composition import compose
 from drqv2.config.experiment import flatten, is_operational, with_defaults
+from drqv2.config.overrides import override_key
 from drqv2.envs import canonical_task_name
 from drqv2.errors import UserError
 
@@ -14,13 +15,14 @@ def resumed_values(
     stored_overrides: Sequence[str],
     given: Mapping[str, Any],
     overrides: Sequence[str],
-    imposed: Sequence[str] = (),
+    forced: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """`given` is what `overrides` compose to today. Only their keys, and `imposed`, are taken from it."""
+    """`given` is what `overrides` compose to today. Only their keys, and `forced`, are taken from it."""
     values = with_defaults(stored)
     old, new = flatten(values), flatten(given) | {"task_name": canonical_task_name(given["task_name"])}
-    for key in [*_asked_for(new, stored_overrides, overrides), *imposed]:
-        if new.get(key) == old.get(key):
+    for key in [*_asked_for(new, stored_overrides, overrides), *forced]:
+        # The stored count is what `auto` meant for this run, and another would change its last bits.
+        if new.get(key) == old.get(key) or (key, new.get(key)) == ("threads", "auto"):
             continue
         if not is_operational(key):
             raise UserError(

@@ -22,6 +22,7 @@ _LIBRARY_BYTES = 400e6  # Python, torch, MuJoCo and the renderer
 _ENVIRONMENT_BYTES = 120e6  # mostly the shadow map
 _EVALUATOR_LIBRARY_BYTES = 250e6  # their code is shared with the trainer
 _WORKER_BYTES = 20e6
+_WORKER_LIBRARY_BYTES = 30e6  # Python and NumPy, which PSS counts once
 # Allowances, not measurements.
 _CUDA_LIBRARY_BYTES = 2.5e9
 _CUDA_CONTEXT_BYTES = 0.5e9  # of each further process, on the host and again on the card
@@ -36,6 +37,7 @@ class Plan:
     spec: EnvSpec
     layout: Layout
     device_cache: bool
+    eval_workers: int
     memory: dict[str, int]
     card: dict[str, int]
     disk: dict[str, int]
@@ -43,6 +45,15 @@ class Plan:
     @property
     def total(self) -> int:
         return sum(self.memory.values())
+
+    @property
+    def summed_rss(self) -> int:
+        """The total if shared pages count once for each process that maps them, as they do in RSS."""
+        replay = self.layout.reserved_bytes + self.layout.slot_bytes
+        libraries = _LIBRARY_BYTES + _CUDA_LIBRARY_BYTES * bool(self.card)
+        workers = self.layout.settings.num_workers * (replay + _WORKER_LIBRARY_BYTES)
+        own_replay = self.layout.reserved_bytes - self.memory["replay"]  # mapped files count too
+        return round(self.total + own_replay + workers + self.eval_workers * libraries)
 
     @property
     def image_bytes(self) -> int:
@@ -113,9 +124,8 @@ def make_plan(
         holder = card if hardware.is_cuda else memory
         holder["device cache"] = holder.get("device cache", 0) + cache_bytes(layout)
     disk = _disk(config, spec, layout, state, policy)
-    return Plan(
-        spec, layout, cached, *({k: round(v) for k, v in part.items()} for part in (memory, card, disk))
-    )
+    sizes = ({name: round(size) for name, size in part.items()} for part in (memory, card, disk))
+    return Plan(spec, layout, cached, hardware.eval_workers, *sizes)
 
 
 def replay_layout(config: Config, spec: EnvSpec, workers: int, min_capacity: int = 0) -> Layout:

@@ -1,8 +1,9 @@
 """Writing files so that a kill or a full disk leaves the old version whole."""
 
+import itertools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -45,3 +46,9 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def free_name(path: Path, taken: Container[Path] = ()) -> Path:
+    """`path`, or else the first of `path`-2, `path`-3 and so on that neither exists nor is `taken`."""
+    names = itertools.chain([path], (Path(f"{path}-{number}") for number in itertools.count(2)))
+    return next(name for name in names if name not in taken and not os.path.lexists(name))

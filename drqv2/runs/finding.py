@@ -21,8 +21,10 @@ def find_runs(root: Path, also: Collection[str] = ()) -> list[Path]:
             children.clear()
             continue
         seen.add(folder.resolve())
-        if _RUN_FILES.intersection(files) or set(also).intersection(files + children) or (
-            ".hydra" in children and (folder / ".hydra/config.yaml").is_file()
+        if (
+            _RUN_FILES.intersection(files)
+            or set(also).intersection(files + children)
+            or (".hydra" in children and (folder / ".hydra/config.yaml").is_file())
         ):
             runs.append(folder)
         # Real folders come first, so that a link such as `latest` does not lend a run its name.

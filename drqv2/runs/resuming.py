@@ -21,6 +21,9 @@ _UNUSABLE = "snapshot.unusable.pt"
 class Resumption:
     """The newest `snapshot` of a folder that can be read, and its `path`. Raises `UserError` if none can."""
 
+    path: Path
+    snapshot: dict[str, Any]
+
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._untried = folder, folder.snapshots
         self._problems = [] if folder.snapshot.exists() else [f"{folder.snapshot} is missing"]

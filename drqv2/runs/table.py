@@ -76,7 +76,7 @@ class Table:
             if positions.setdefault(name, len(header)) == len(header):
                 header.append(as_text(name))
 
-        kept, later = [header], []
+        kept, later = [header], list[list[str]]()
         for cells, numbers in zip(sheet.cells, sheet.numbers, strict=True):
             is_later = numbers.get("frame", -math.inf) > last_frame
             (later if is_later else kept).append(cells + [""] * (len(header) - len(cells)))

@@ -1,7 +1,7 @@
 """Which folder each job of a sweep has, given the runs that earlier launches left there."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 from drqv2.config import Config, learning_settings, read_run_config
 from drqv2.config.experiment import flatten
 from drqv2.errors import UserError
+from drqv2.runs.files import free_name
 from drqv2.runs.finding import find_runs
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.status import read_status
@@ -26,15 +27,25 @@ def assign_folders(points: Sequence[Point], root: Path) -> dict[Path, Point]:
             stored[folder] = read_run_config(folder)
             by_identity[_identity(stored[folder])].append(folder)
     identities = [_identity(point.config.values) for point in points]
-    counts, queued = Counter(identities), in_queue(stored)
+    arms, queued = defaultdict(list), in_queue(stored)
+    for point, identity in zip(points, identities, strict=True):
+        arms[identity].append(point.config.values)
 
     assigned: dict[Path, Point] = {}
     for point, identity in zip(points, identities, strict=True):
-        folder, same = root / point.name, by_identity[identity]
-        if same and folder not in same and counts[identity] == 1:
-            folder = min(same, key=lambda other: len(_differences(stored[other], point.config.values)))
-        elif not same and folder in stored and _identity(stored[folder]) in counts:
-            folder = free_name(folder)  # numbered folders shift when a sweep grows
+        folder, values = root / point.name, point.config.values
+        # Jobs that learn the same are told apart by the operational keys that are swept.
+        swept = {key for other in arms[identity] for key in _differences(values, other)}
+        fixed = {key for key in swept if flatten(values).get(key) != "auto"}
+        same = [
+            other
+            for other in by_identity[identity]
+            if (fixed if other == folder else swept).isdisjoint(_differences(stored[other], values))
+        ]
+        if same and folder not in same:
+            folder = min(same, key=lambda other: len(_differences(stored[other], values)))
+        elif not same and folder in stored and _identity(stored[folder]) in arms:
+            folder = free_name(folder, assigned)  # numbered folders shift when a sweep grows
         if folder in stored and folder not in same and (has_results(folder) or queued.get(folder)):
             then, now = _settings(stored[folder]), _settings(point.config.values)
             key = _differences(then, now)[0]
@@ -47,14 +58,6 @@ def assign_folders(points: Sequence[Point], root: Path) -> dict[Path, Point]:
             key = _differences(rival.config.values, point.config.values)[0]
             raise UserError(f"two jobs that differ in {key} would share the folder {folder}")
     return assigned
-
-
-def free_name(path: Path) -> Path:
-    candidate, number = path, 1
-    while candidate.exists():
-        number += 1
-        candidate = path.with_name(f"{path.name}-{number}")
-    return candidate
 
 
 def is_done(folder: Path, config: Config) -> bool:

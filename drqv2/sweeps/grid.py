@@ -6,15 +6,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig, OmegaConf
 
-from drqv2.config import Config, normalize_overrides, resolve
-from drqv2.config.composition import compose_with_hydra, config_errors, config_loader, override_key
+from drqv2.config import Config, normalize_overrides, rules
+from drqv2.config.composition import Composition, config_loader, load
+from drqv2.config.overrides import is_hydra_key, override_key
+from drqv2.config.schema import SETTINGS
+from drqv2.config.unused import check_mode
 from drqv2.errors import UserError
+from drqv2.runs.files import free_name
 
 _MOST_JOBS = 10_000
 _LONGEST_PART = 100
@@ -28,6 +31,8 @@ class Point:
     """What its folder is called, unless it already has one."""
     config: Config
     overrides: list[str]
+    variables: dict[str, str]
+    """Environment variables to set for the job."""
 
 
 @dataclass(frozen=True)
@@ -39,34 +44,48 @@ class Grid:
     dry_run: bool
 
 
+def asks_for_sweep(overrides: Sequence[str], config_dir: str | None, config_name: str) -> bool:
+    """Whether a command line without -m chooses a launcher, a sweep file or Hydra's multirun mode."""
+    given = _choices(overrides, config_dir)
+    return "hydra/launcher" in given or _first_job(given, config_dir, config_name).is_sweep
+
+
 def expand(overrides: Sequence[str], config_dir: str | None = None, config_name: str = "config") -> Grid:
     """Raises `UserError` if any job's config is wrong. Looks at no hardware and writes nothing."""
+    check_mode(overrides, sweep=True)
     given = _choices(overrides, config_dir)
-    if swept := [key for key, choices in given.items() if key.startswith("hydra") and len(choices) > 1]:
-        raise UserError(f"{swept[0]} cannot be swept; quote a value that has a comma in it")
-    first = compose_with_hydra([choices[0] for choices in given.values()], config_dir, config_name)
-    if first.get("resume") is not None:
+    for key in (key for key, choices in given.items() if len(choices) > 1):
+        if is_hydra_key(override_key(key)) or key in ("dry_run", "resume"):
+            raise UserError(f"{key} cannot be swept; quote a value that has a comma in it")
+    first = _first_job(given, config_dir, config_name)
+    if first.select("resume") is not None:
         raise UserError("resume= is for one run; to go on with a sweep, repeat it with hydra.sweep.dir=DIR")
-    with config_errors():
-        hydra = first.hydra
-        if not str(hydra.sweeper._target_).endswith(".BasicSweeper"):
-            raise UserError(f"sweeps are grids, so the sweeper {hydra.sweeper._target_} cannot be used")
-        stored = [f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()]
-        patterns = cast(dict[str, str], OmegaConf.to_container(hydra.sweep))
-        folder = Path(str(hydra.sweep.dir)).expanduser().absolute()
-        launcher = cast(dict[str, Any], OmegaConf.to_container(hydra.launcher, resolve=True))
+    sweeper = first.select("hydra.sweeper")
+    if not sweeper["_target_"].endswith(".BasicSweeper"):
+        raise UserError(f"sweeps are grids, so the sweeper {sweeper['_target_']} cannot be used")
+    if sweeper.get("max_batch_size") is not None:
+        raise UserError("hydra.sweeper.max_batch_size is not supported: the launcher limits the jobs at once")
+    root, is_new = first.folder("hydra.sweep.dir")
+    root = free_name(root.absolute()) if is_new else root.absolute()
 
+    stored = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
     axes = _choices(normalize_overrides(stored, config_dir), config_dir) | given
     if "task_name" in given and "task" not in given:
         axes.pop("task", None)
     axes = dict(sorted(axes.items(), key=lambda axis: axis[0] == "seed"))  # a task's seeds stay together
-    points = _points(axes, patterns["subdir"] == "auto", config_dir, config_name)
-    return Grid(points, folder, "${now:" in patterns["dir"], launcher, bool(first.get("dry_run")))
+    is_auto_name = first.select("hydra.sweep.subdir", resolve=False) == "auto"
+    points = _points(axes, root, is_auto_name, config_dir, config_name)
+    dry_run = rules.flag("dry_run", first.select("dry_run") or False)
+    return Grid(points, root, is_new, first.select("hydra.launcher"), dry_run)
+
+
+def _first_job(axes: dict[str, list[str]], config_dir: str | None, config_name: str) -> Composition:
+    return load([choices[0] for choices in axes.values()], config_dir, config_name)
 
 
 def _choices(overrides: Sequence[str], config_dir: str | None) -> dict[str, list[str]]:
     """For each key, the overrides that it takes in turn. As in Hydra, a key's last mention counts."""
-    with config_errors(), config_loader(config_dir) as loader:
+    with config_loader(config_dir) as loader:
         parsed = OverridesParser.create(loader).parse_overrides(list(overrides))
         return {override.get_key_element(): _alternatives(override) for override in parsed}
 
@@ -82,43 +101,46 @@ def _alternatives(override: Override) -> list[str]:
     return [f"{override.get_key_element()}={value}" for value in values]
 
 
-def _points(axes: dict[str, list[str]], auto_name: bool, config_dir: str | None, name: str) -> list[Point]:
+def _points(
+    axes: dict[str, list[str]], root: Path, is_auto_name: bool, config_dir: str | None, config_name: str
+) -> list[Point]:
     combinations = list(itertools.islice(itertools.product(*axes.values()), _MOST_JOBS + 1))
     if len(combinations) > _MOST_JOBS:
         raise UserError(f"this sweep has more than {_MOST_JOBS:,} jobs")
-    composed: dict[tuple[str, ...], DictConfig] = {}
-    points: list[Point] = []
-    for combination in combinations:
-        swept = [
-            choice for choice, choices in zip(combination, axes.values(), strict=True) if len(choices) > 1
-        ]
+    swept_keys = [override_key(key) for key, choices in axes.items() if len(choices) > 1]
+    composed: dict[tuple[str, ...], Composition] = {}
+    points = []
+    for number, combination in enumerate(combinations):
+        swept = [choice for choice in combination if override_key(choice) in swept_keys]
         # Composing is slow, so the seeds of one setting share it.
-        seed = combination[-1].removeprefix("seed=") if auto_name and "seed" in axes else ""
+        seed = combination[-1].removeprefix("seed=") if is_auto_name and "seed" in axes else ""
         setting = combination[:-1] if seed.isdecimal() else combination
         try:
             if setting not in composed:
-                composed = {setting: compose_with_hydra(combination, config_dir, name)}
+                composed = {setting: load(combination, config_dir, config_name)}
+            composition = composed[setting]
+            composition.config.hydra.job.num, composition.config.hydra.job.id = number, str(number)
             if seed.isdecimal():
-                composed[setting].seed = int(seed)
-            config = Config.from_values(resolve(composed[setting]))
-            folder = _auto_name(config, swept) if auto_name else _own_name(composed[setting], len(points))
+                composition.config.seed = int(seed)
+            name = _auto_name(composition, swept) if is_auto_name else _own_name(composition)
+            job = composition.job(root / name, swept_keys)
+            config = Config.from_values(job.values)
         except UserError as error:
             raise UserError(f"{error} (in the job {' '.join(swept)})" if swept else str(error)) from error
-        overrides = [choice for choice in combination if not override_key(choice).startswith("hydra")]
-        points.append(Point(folder, config, normalize_overrides(overrides, config_dir)))
+        overrides = [choice for choice in combination if not is_hydra_key(override_key(choice))]
+        points.append(Point(name, config, normalize_overrides(overrides, config_dir), job.variables))
     return points
 
 
-def _auto_name(config: Config, swept: Sequence[str]) -> str:
+def _auto_name(composition: Composition, swept: Sequence[str]) -> str:
+    task, seed = (SETTINGS[key](key, composition.select(key)) for key in ("task_name", "seed"))
     others = sorted(choice for choice in swept if override_key(choice) not in ("task", "task_name", "seed"))
-    return "_".join([config.task_name, *([_safe(",".join(others))] if others else []), f"seed{config.seed}"])
+    return "_".join([task, *([_safe(",".join(others))] if others else []), f"seed{seed}"])
 
 
-def _own_name(composed: DictConfig, number: int) -> str:
+def _own_name(composition: Composition) -> str:
     """The user's hydra.sweep.subdir, kept inside the sweep's folder."""
-    with config_errors():
-        composed.hydra.job.num = number
-        parts = str(composed.hydra.sweep.subdir).split("/")
+    parts = str(composition.select("hydra.sweep.subdir")).split("/")
     return "/".join(map(_safe, filter(None, parts))) or "_"
 
 

@@ -28,6 +28,9 @@ class Job:
     memory: dict[str, int] = field(default_factory=dict)
     """Planned bytes, by part."""
     disk: dict[str, int] = field(default_factory=dict)
+    summed_rss: int = 0
+    """The planned bytes if shared pages count once for each process."""
+    variables: dict[str, str] = field(default_factory=dict)
 
     @property
     def total_memory(self) -> int:

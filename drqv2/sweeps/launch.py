@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
-from drqv2.sweeps.folders import assign_folders, free_name, is_done
+from drqv2.sweeps.folders import assign_folders, is_done
 from drqv2.sweeps.grid import Point, expand
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.slurm_queue import TICKET, in_queue, read_ticket
@@ -43,8 +43,6 @@ def launch_sweep(overrides: Sequence[str], config_dir: str | None = None, config
         existing = root.is_dir() and not grid.is_new_folder
         if existing and not grid.dry_run:
             lock.enter_context(RunFolder(root).locked())
-        if grid.is_new_folder:  # a sweep of the same second may have the name
-            root = free_name(root)
         to_run, busy = _unfinished(assign_folders(grid.points, root))
         if to_run:
             schedule = launcher.schedule(to_run)

@@ -28,10 +28,13 @@ def plan_jobs(
     *,
     pin_cpus: bool = False,
     require_gpu: bool = False,
+    runs_per_gpu: int = 1,
 ) -> list[Job]:
     """Plan each job. `pin_cpus` resolves `auto` now, for jobs that see more CPUs than their share."""
     plans: dict[str, Plan] = {}
     good_cameras: set[tuple[str, int | str | None]] = set()
+    pools = ("OMP_NUM_THREADS", "LP_NUM_THREADS") if pin_cpus else ()  # the second is the software renderer's
+    limits = {name: os.environ.get(name, str(cpus)) for name in pools}
     jobs = []
     for folder, point in points.items():
         config = point.config
@@ -43,8 +46,13 @@ def plan_jobs(
             plans[setting] = _plan(config, hardware, folder, camera not in good_cameras)
             good_cameras.add(camera)
         pinned = hardware.settings if pin_cpus else {}
+        if hardware.is_cuda:
+            pinned["gpu_share"] = config.gpu_share / runs_per_gpu
         plan, needs_gpu = plans[setting], require_gpu and hardware.is_cuda
-        jobs.append(Job(folder, config.values | pinned, point.overrides, needs_gpu, plan.memory, plan.disk))
+        sizes = plan.memory, plan.disk, plan.summed_rss
+        jobs.append(
+            Job(folder, config.values | pinned, point.overrides, needs_gpu, *sizes, limits | point.variables)
+        )
     return jobs
 
 

@@ -15,9 +15,7 @@ from drqv2.sweeps.job import Job
 from drqv2.sweeps.state import JOB_LOG, mark, this_process
 from replay.system.limits import cgroup_folders
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP)
-# glibc's cache of small blocks fragments the heap around a CPU's tensors, but speeds up a GPU's launches.
-_STEADY_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 
 
 class Supervisor:
@@ -42,7 +40,8 @@ class Supervisor:
 
     def run(self, job_file: Path, environment: Mapping[str, str], echo: bool = False) -> None:
         """Afterwards the job's status is done, failed or interrupted. With `echo`, its log is shown too."""
-        folder = Job.read(job_file).folder
+        job = Job.read(job_file)
+        folder, environment = job.folder, _job_variables(job, environment)
         if self.signals:
             mark(folder, "interrupted", f"stopped by {self.signals[0].name} before it started")
             return
@@ -71,11 +70,7 @@ class Supervisor:
             written.seek(0, os.SEEK_END)
             process = subprocess.Popen(
                 command,
-                env={
-                    **({} if Path("/dev/nvidiactl").exists() else _STEADY_HEAP),
-                    **os.environ,
-                    **environment,
-                },
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -91,6 +86,16 @@ class Supervisor:
                     with suppress(OSError, UnicodeError):  # a terminal that has gone must not stop the sweep
                         print(written.read(), end="", flush=True)
             return process.returncode
+
+
+def _job_variables(job: Job, launchers: Mapping[str, str]) -> dict[str, str]:
+    """The job's own variables win, except that the copy of the source stays first on its path."""
+    variables = {**os.environ, **launchers, **job.variables}
+    if "PYTHONPATH" in job.variables:
+        variables["PYTHONPATH"] = os.pathsep.join(
+            [(os.environ | launchers)["PYTHONPATH"], variables["PYTHONPATH"]]
+        )
+    return variables
 
 
 def _oom_kills() -> int:

@@ -57,7 +57,9 @@ def play(agent, captured, between=lambda agent, step: None):
     outputs = []
     for step in range(10, 16):
         batch = random_batch(device=agent.device)
-        batch = batch._replace(obs=batch.obs + step, reward=batch.reward * step, extras={"a": batch.reward + step})
+        batch = batch._replace(
+            obs=batch.obs + step, reward=batch.reward * step, extras={"a": batch.reward + step}
+        )
         outputs.append(agent.act(batch.obs[0].cpu().numpy(), step, eval_mode=False).tolist())
         outputs.append({name: value.item() for name, value in agent.update(batch, step).items()})
         between(agent, step)
@@ -157,7 +159,8 @@ def test_a_graph_that_repeats_its_random_draws_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "change", [lambda agent: setattr(agent.critic_opt, "lr", 0.1), lambda agent: agent.encoder.requires_grad_(False)]
+    "change",
+    [lambda agent: setattr(agent.critic_opt, "lr", 0.1), lambda agent: agent.encoder.requires_grad_(False)],
 )
 def test_a_later_change_in_python_takes_effect(device, change):
     def between(agent, step):

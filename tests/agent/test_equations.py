@@ -12,7 +12,9 @@ from tests.agent.small import SETTINGS, random_batch, small_agent
 def shift(images):
     corners, size = torch.randint(9, (len(images), 2)), images.shape[-1]
     padded = F.pad(images.double(), [4] * 4, mode="replicate")
-    return torch.stack([each[:, y : y + size, x : x + size] for each, (y, x) in zip(padded, corners, strict=True)])
+    return torch.stack(
+        [each[:, y : y + size, x : x + size] for each, (y, x) in zip(padded, corners, strict=True)]
+    )
 
 
 def layer(weights, name):

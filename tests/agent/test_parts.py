@@ -65,14 +65,29 @@ def test_bad_sizes_are_refused(build, message):
         build()
 
 
-def test_linear_has_the_values_and_gradients_of_torchs(monkeypatch):
+@pytest.fixture
+def fast_linear(monkeypatch):
+    """oneDNN runs on any x86 CPU, though it is chosen only where it is faster."""
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr(linear, "HAS_ONEDNN", True)
     monkeypatch.setattr(linear, "MIN_MULTIPLICATIONS", 0)
-    layer, x = linear.Linear(37, 5), torch.randn(9, 37, requires_grad=True)
+    return linear.Linear(37, 5)
+
+
+def test_linear_has_the_values_and_gradients_of_torchs(fast_linear):
+    layer, x = fast_linear, torch.randn(9, 37, requires_grad=True)
+    assert "AffineMap" in layer(x).grad_fn.name()
     results = [
         (y, torch.autograd.grad(y.square().sum(), [x, layer.weight, layer.bias]))
         for y in (layer(x), functional.linear(x, layer.weight, layer.bias))
     ]
     torch.testing.assert_close(*results)
+
+
+def test_torch_func_differentiates_through_linear(fast_linear):
+    gradient = torch.func.grad(lambda x: fast_linear(x).sum())(torch.randn(9, 37))
+    torch.testing.assert_close(gradient, fast_linear.weight.sum(0).expand(9, -1))
 
 
 def test_adam_is_torchs_whatever_the_layout():

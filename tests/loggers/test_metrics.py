@@ -38,3 +38,11 @@ def test_no_tensor_is_kept_from_an_update(metrics):
     for step in range(1, 100):
         metrics.add({"loss": torch.ones(())}, step)
     assert tensors() <= before
+
+
+def test_summing_metrics_does_not_wait_for_the_device():
+    metrics = Metrics(torch.device("meta"))  # where reading a value raises
+    for step in range(2):
+        metrics.add({"loss": torch.ones((), device="meta"), "plain": 1.0}, step)
+    with pytest.raises((RuntimeError, NotImplementedError), match="meta"):
+        metrics.take_means()

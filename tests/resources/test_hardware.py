@@ -1,3 +1,6 @@
+import platform
+from pathlib import Path
+
 import pytest
 
 from drqv2.config import Config, compose
@@ -18,7 +21,12 @@ def test_bf16_is_warned_of_where_the_cpu_lacks_it(monkeypatch, caplog, precision
 
 
 def test_torch_says_whether_this_cpu_has_bf16():
-    assert isinstance(hardware._has_bf16_convolutions(), bool)
+    cpu = Path("/proc/cpuinfo")
+    if not cpu.exists() or platform.machine() != "x86_64":
+        pytest.skip("needs the flags of an x86 CPU")
+    flags = set(cpu.read_text().split())
+    expected = {"avx512bw", "avx512vl", "avx512dq"} <= flags or "avx_ne_convert" in flags
+    assert hardware._has_bf16_convolutions() == expected
 
 
 @pytest.mark.parametrize("threads", [2, 3])

@@ -1,4 +1,4 @@
-# A Slurm job array. The keys are those of Hydra's submitit launcher, and `wait`.
+# A Slurm job array. The keys are those of Hydra's submitit launcher, with `wait` and `runs_per_gpu`.
 _target_: drqv2.sweeps.slurm.Slurm
 wait: true # false submits and returns
 name: drqv2
@@ -10,6 +10,7 @@ exclude: null
 comment: null
 gpus_per_node: 1 # null or 0 for none
 gres: null # such as gpu:a100:1, which then stands in for gpus_per_node
+runs_per_gpu: 1 # runs in one job, which share its card, CPUs and memory
 cpus_per_task: 8
 mem_gb: null # null is the plan of the largest job and a margin
 mem_per_cpu: null
