@@ -136,7 +136,7 @@ def record(run: Replay, device: torch.device) -> Replay:
 
 
 def _warm_up(run: Replay) -> None:
-    """Let the libraries set up this stream, and refuse a step that waits for the device before capturing it."""
+    """Let the libraries set up this stream, and raise if the step waits for the device."""
     run()
     mode = torch.cuda.get_sync_debug_mode()
     torch.cuda.set_sync_debug_mode("error")
@@ -147,7 +147,7 @@ def _warm_up(run: Replay) -> None:
 
 
 class _Constants:
-    """The agent's Python values, such as a learning rate or a counter. A graph keeps those it was made with."""
+    """The agent's Python values, such as a learning rate, which are fixed inside a graph."""
 
     def __init__(self, agent: nn.Module) -> None:
         modules = list(agent.modules())
@@ -191,7 +191,7 @@ def _compare(actual: tuple[Any, ...], expected: tuple[Any, ...], before: Mapping
 def part_errors(
     actual: Mapping[str, Any], expected: Mapping[str, Any], before: Mapping[str, Any]
 ) -> dict[str, float]:
-    """For each part of a state, the distance from `expected`, relative to how far that moved from `before`."""
+    """Each part's distance from `expected`, relative to how far that moved from `before`."""
     errors, changes = defaultdict[str, float](float), defaultdict[str, float](float)
     for key, tensor in expected.items():
         if isinstance(tensor, Tensor):

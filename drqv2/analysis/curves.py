@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drqv2.analysis.estimates import mean_interval, summarise
+from drqv2.analysis.estimates import Estimate, mean_interval, summarise
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +52,13 @@ def common_end(seeds: Seeds, at_least: float = 1) -> float | None:
     return min((end for end in ends if end >= at_least), default=None)
 
 
-def band(seeds: Seeds, most_points: int = 300) -> np.ndarray:
-    """Four rows: x, the mean of the seeds that cover it, and the ends of the mean's interval."""
+def band(seeds: Seeds, most_points: int = 300, fewest_seeds: int = 2) -> np.ndarray:
+    """Four rows: x, the mean of the seeds that cover it, and its interval's ends if `fewest_seeds` do."""
     grid = np.unique(np.concatenate([curve.x for repeats in seeds for curve in repeats]))
     if len(grid) > most_points:
         grid = grid[np.linspace(0, len(grid) - 1, most_points).round().astype(int)]
-    return np.array([(x, *mean_interval(summarise(values_at(seeds, x)))) for x in grid]).reshape(-1, 4).T
+    samples = [summarise(values_at(seeds, x)) for x in grid]
+    estimates = [
+        mean_interval(each) if each.seeds >= fewest_seeds else Estimate(each.mean) for each in samples
+    ]
+    return np.vstack([grid, np.array(estimates).reshape(-1, 3).T])

@@ -8,18 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from drqv2.analysis.estimates import Estimate
+from drqv2.analysis.figures import Pictures
 from drqv2.analysis.published import CREDIT
 from drqv2.analysis.study import Study
 from drqv2.analysis.tables import Row
 from drqv2.analysis.verdict import Outcome
 
 _HEADINGS = {"iqm": "IQM", "cut_short": "cut short by a seed", "peak_pss_mb": "peak PSS, MB"}
+_ACROSS_TASKS = {
+    "aggregate": "Interquartile mean during training, and performance profiles",
+    "intervals": "Interquartile mean, median, mean and optimality gap",
+    "improvement": "Probability of improvement over the baseline",
+}
+_FORMATS = {
+    "difference": "+,.1f",
+    "hours": ",.2f",
+    "peak_pss_mb": ",.0f",
+    "probability_of_improvement": ".2f",
+}
 _MERGED = ("deviation", "seeds")  # shown in the cell of their mean
 
 
-def render_page(
-    study: Study, tables: dict[str, list[Row]], aggregate: Path, pictures: dict[str, Path]
-) -> str:
+def render_page(study: Study, tables: dict[str, list[Row]], pictures: Pictures) -> str:
     parts = [
         _header(study),
         _section(
@@ -31,10 +41,12 @@ def render_page(
         ),
         _section(
             "Across tasks",
-            "The interquartile mean (IQM) of returns scaled to 1,000, with a 95% bootstrap interval "
-            "stratified by task; it needs two seeds on every task. Each task counts at the last frame that "
+            "Returns scaled to 1,000, aggregated as in rliable. Intervals are from a 95% bootstrap "
+            "stratified by task, which needs two seeds on every task. "
+            "Each task counts at the last frame that "
             "all the group's seeds reached, so compare groups of different lengths with --baseline.",
-            _image(aggregate, "Interquartile mean across tasks") + _table(tables["aggregate"]),
+            "".join(_image(pictures.get(name), about) for name, about in _ACROSS_TASKS.items())
+            + _table(tables["aggregate"]),
         ),
     ]
     if study.baseline and tables["differences"]:
@@ -42,7 +54,10 @@ def render_page(
         parts.append(
             _section(f"Against the baseline, {study.baseline.name}", about, _table(tables["differences"]))
         )
-    parts += [_task_section(task, index, tables, pictures[task]) for index, task in enumerate(study.tasks)]
+    for index, task in enumerate(study.tasks):
+        parts.append(_task_section(task, index, tables, pictures.get(("task", task))))
+    if study.unreadable:
+        parts.insert(1, _section("Left out", "These runs could not be read.", _table(tables["left_out"])))
     if study.queued:
         parts.append(_section("Not started", "", _table([{"folder": str(path)} for path in study.queued])))
     style = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
@@ -79,13 +94,15 @@ def _header(study: Study) -> str:
     )
 
 
-def _task_section(task: str, index: int, tables: dict[str, list[Row]], picture: Path) -> str:
+def _task_section(task: str, index: int, tables: dict[str, list[Row]], picture: Path | None) -> str:
     body = _image(picture, f"Return, memory and time on {task}")
     for name, title in (("returns", "Returns at chosen frames"), ("runs", "Runs")):
         if rows := [{**row, "task": None} for row in tables[name] if row["task"] == task]:
             shown = " open" if any(row.get("marks") for row in rows) else ""
             body += f"<details{shown}><summary>{title}</summary>{_table(rows)}</details>"
-    about = "Thin lines are seeds; the thick line is their mean, and the band its 95% interval."
+    about = (
+        "Thin lines are seeds; the thick line is their mean, and the band, from five seeds, its 95% interval."
+    )
     return f'<a id="task-{index}"></a>{_section(task, about, body)}'
 
 
@@ -93,7 +110,9 @@ def _section(title: str, about: str, body: str) -> str:
     return f"<section><h2>{escape(title)}</h2><p>{escape(about)}</p>{body}</section>\n"
 
 
-def _image(path: Path, description: str) -> str:
+def _image(path: Path | None, description: str) -> str:
+    if path is None:
+        return ""
     data = base64.b64encode(path.read_bytes()).decode()
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{data}">'
 
@@ -136,8 +155,7 @@ def _cell(name: str, value: Any) -> str:
         case list():
             return escape(", ".join(value))
         case float():
-            form = {"difference": "+,.1f", "hours": ",.2f", "peak_pss_mb": ",.0f"}.get(name, ",.1f")
-            return format(value, form) if math.isfinite(value) else ""
+            return format(value, _FORMATS.get(name, ",.1f")) if math.isfinite(value) else ""
         case int():
             return f"{value:,}"
     return escape(str(value))

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from drqv2.analysis.curves import Curve
 from drqv2.config import read_run_config
 from drqv2.errors import UserError
 from drqv2.runs.csv_reading import read_sheet
+from drqv2.runs.finding import find_runs
 from drqv2.runs.status import is_silent
 
 PHASES = ("env", "act", "replay", "update", "eval", "save")
@@ -45,18 +45,10 @@ def find_run_folders(roots: Iterable[Path]) -> list[Path]:
     for root in roots:
         if not root.is_dir():
             raise UserError(f"{root} is not a folder")
-        folders, seen = [], set()
-        for name, children, files in os.walk(root, followlinks=True):
-            folder = Path(name)
-            if folder.resolve() in seen:
-                children.clear()
-            elif {"status.json", *_TABLES} & set(files) or (folder / ".hydra" / "config.yaml").is_file():
-                folders.append(folder)
-                children.clear()
-            seen.add(folder.resolve())
+        folders = find_runs(root)
         if not folders:
             raise UserError(f"no run folders under {root}: none has eval.csv, train.csv or status.json")
-        found |= {folder.resolve(): folder for folder in sorted(folders)}
+        found |= {folder.resolve(): folder for folder in folders}
     return list(found.values())
 
 

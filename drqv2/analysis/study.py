@@ -1,12 +1,24 @@
 """Everything that a report is about, and the comparisons across its groups and tasks."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from drqv2.analysis.aggregates import (
+    AGGREGATES,
+    CURVE_RESAMPLES,
+    FULL_SCORE,
+    Strata,
+    bootstrap,
+    fraction_above,
+    interquartile_mean,
+    iqm_difference,
+    probability_of_improvement,
+)
 from drqv2.analysis.curves import common_end, values_at
-from drqv2.analysis.estimates import Estimate, iqm_difference, iqm_interval, summarise
+from drqv2.analysis.estimates import Estimate, summarise
 from drqv2.analysis.grouping import changes_from_paper, describe
 from drqv2.analysis.groups import Group
 from drqv2.analysis.marks import greatest_return, marks
@@ -21,6 +33,7 @@ class Study:
     published: dict[str, Published]
     baseline: Group | None
     queued: list[Path]  # folders of jobs that have not started
+    unreadable: dict[Path, str] = field(default_factory=dict)  # folders that are left out, and why
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -71,24 +84,60 @@ class Study:
         scores = {}
         for task, frame in frames.items():
             if values := values_at(group.returns(task), frame):
-                scale = 1000 / greatest_return(group.on(task))
+                scale = FULL_SCORE / greatest_return(group.on(task))
                 scores[task] = [scale * value for value in values]
         return scores
 
-    def iqm(self, group: Group, progress: float = 1) -> Estimate | None:
-        """At this fraction of the group's own horizons. None unless every task has a score there."""
+    def strata(self, group: Group, progress: float = 1) -> Strata:
+        """The scores at this fraction of the group's own horizons. Empty unless every task has some there."""
         frames = {task: progress * horizon for task, horizon in self.horizons(group).items()}
         scores = self.scores(group, frames)
-        return iqm_interval(list(scores.values())) if scores and len(scores) == len(frames) else None
+        return list(scores.values()) if len(scores) == len(frames) else []
+
+    def iqm(self, group: Group, progress: float = 1) -> Estimate | None:
+        strata = self.strata(group, progress)
+        return bootstrap(interquartile_mean, strata, resamples=CURVE_RESAMPLES) if strata else None
+
+    @cached_property
+    def aggregates(self) -> dict[Group, dict[str, Estimate]]:
+        """Each of `AGGREGATES` at the end, for the groups that have scores."""
+        return {
+            group: {name: bootstrap(statistic, strata) for name, statistic in AGGREGATES.items()}
+            for group in self.groups
+            if (strata := self.strata(group))
+        }
+
+    @cached_property
+    def profiles(self) -> dict[Group, dict[int, Estimate]]:
+        """The fraction of each group's runs that end above each score."""
+        return {
+            group: {
+                score: bootstrap(fraction_above(score), strata, resamples=CURVE_RESAMPLES)
+                for score in range(0, FULL_SCORE + 1, 10)
+            }
+            for group in self.groups
+            if (strata := self.strata(group))
+        }
+
+    @cached_property
+    def improvements(self) -> dict[Group, Estimate]:
+        """Each other group's probability of improvement over the baseline."""
+        found = {group: self._over_baseline(probability_of_improvement, group) for group in self.groups}
+        return {group: estimate for group, estimate in found.items() if estimate}
 
     def iqm_against_baseline(self, group: Group) -> Estimate | None:
+        return self._over_baseline(iqm_difference, group)
+
+    def _over_baseline(self, statistic: Callable[..., Any], group: Group) -> Estimate | None:
         """Over the tasks that both have, at the frames that both have reached."""
         if self.baseline is None or group is self.baseline:
             return None
         frames = self.horizons(group, self.baseline)
         ours, theirs = self.scores(group, frames), self.scores(self.baseline, frames)
         shared = [task for task in ours if task in theirs]
-        return iqm_difference([ours[t] for t in shared], [theirs[t] for t in shared]) if shared else None
+        return (
+            bootstrap(statistic, [ours[t] for t in shared], [theirs[t] for t in shared]) if shared else None
+        )
 
     def against_baseline(self, group: Group, task: str) -> Comparison | None:
         if self.baseline is None or group is self.baseline:

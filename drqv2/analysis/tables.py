@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from drqv2.analysis.aggregates import AGGREGATES
 from drqv2.analysis.curves import common_end, values_at
 from drqv2.analysis.estimates import Estimate, mean_interval, summarise
 from drqv2.analysis.grouping import describe
 from drqv2.analysis.groups import Group
 from drqv2.analysis.study import Study
 from drqv2.analysis.verdict import Comparison
+from drqv2.runs.table import as_text
 
 Row = dict[str, Any]  # None where there is no value
 
@@ -24,6 +26,13 @@ def build_tables(study: Study, frames: Sequence[int]) -> dict[str, list[Row]]:
         "differences": _differences(study),
         "returns": _returns(study, frames),
         "runs": _runs(study),
+        "curves": _curves(study),
+        "profiles": [
+            {"group": group.name, "score": score, "fraction_above": fraction}
+            for group, profile in study.profiles.items()
+            for score, fraction in profile.items()
+        ],
+        "left_out": [{"folder": str(folder), "reason": why} for folder, why in study.unreadable.items()],
     }
 
 
@@ -47,9 +56,7 @@ def _cells(name: str, value: Any) -> list[tuple[str, Any]]:
         value = "; ".join(value)
     if isinstance(value, float):
         value = round(value, 3) if math.isfinite(value) else None
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        value = f"'{value}"  # or a spreadsheet would run it as a formula
-    return [(name, value)]
+    return [(name, as_text(value) if isinstance(value, str) else value)]
 
 
 _NO_ESTIMATE = Estimate(math.nan)
@@ -90,9 +97,11 @@ def _aggregate(study: Study) -> list[Row]:
             "tasks": len(study.horizons(group)),
             "frames_per_task": study.mean_horizon(group),
             "runs": len(group.runs),
-            "iqm": study.iqm(group) or _NO_ESTIMATE,
+            "iqm": study.aggregates.get(group, {}).get("iqm", _NO_ESTIMATE),
             "difference": study.iqm_against_baseline(group) or _NO_ESTIMATE,
             "cut_short": [f"{task} at {frame:,.0f}" for task, frame in study.cut_short(group).items()],
+            **{name: study.aggregates.get(group, {}).get(name, _NO_ESTIMATE) for name in AGGREGATES},
+            "probability_of_improvement": study.improvements.get(group, _NO_ESTIMATE),
         }
         for group in study.groups
     ]
@@ -118,6 +127,24 @@ def _returns(study: Study, frames: Sequence[int]) -> list[Row]:
                     place = {"task": task, "group": group.name, "frame": frame, "seeds": summary.seeds}
                     rows.append(place | {"mean": mean_interval(summary), "deviation": summary.deviation})
     return rows
+
+
+def _curves(study: Study) -> list[Row]:
+    """One row for each evaluation of each run."""
+    return [
+        {
+            "group": group.name,
+            "task": run.task,
+            "seed": run.seed,
+            "frame": int(frame),
+            "return": float(value),
+            "memory": run.memory["pss_mb"].at(frame),
+            "folder": str(run.folder),
+        }
+        for group in study.groups
+        for run in sorted(group.runs, key=lambda run: (run.task, len(run.seed), run.seed))
+        for frame, value in zip(run.returns.x, run.returns.y, strict=True)
+    ]
 
 
 def _runs(study: Study) -> list[Row]:

@@ -86,7 +86,8 @@ def load_policy(path: str | Path, frame: int | str | None = None, device: str = 
         if frame is not None and policy.frame != frame and (isinstance(frame, int) or file == path):
             if file == path:
                 raise UserError(
-                    f"{path} holds only the policy of frame {policy.frame}; for frame={frame}, name its run folder"
+                    f"{path} holds only the policy of frame {policy.frame}; "
+                    f"for frame={frame}, name its run folder"
                 )
             continue
         if problems:

@@ -166,8 +166,8 @@ class _Scorer:
         task, trained_on = self._options.task or policy.config.task_name, policy.config.task_name
         if action_size(task) != action_size(trained_on):
             raise UserError(
-                f"task={task} has {action_size(task)} actions, but {policy.path} was trained on {trained_on}, "
-                f"which has {action_size(trained_on)}"
+                f"task={task} has {action_size(task)} actions, but {policy.path} was trained on "
+                f"{trained_on}, which has {action_size(trained_on)}"
             )
         asked = {key: getattr(self._options, key) for key in ("camera", "eval_wrappers")}
         return replace(policy.config, task_name=task, **{k: v for k, v in asked.items() if v != "run"})
@@ -225,7 +225,7 @@ class _Scorer:
 
 
 def _spelled(path: Path) -> str:
-    """Put ./ before a relative path, so that its name is taken neither for a formula nor for a home folder."""
+    """Put ./ before a relative path, so that it is not taken for a formula or a home folder."""
     return str(path) if path.is_absolute() else f"./{path}"
 
 

@@ -8,7 +8,7 @@ from drqv2.errors import DivergenceError
 
 
 class PhysicsDivergenceError(DivergenceError):
-    """The simulation became unstable. That episode is over, and the environment works again after `reset()`."""
+    """The simulation became unstable. The episode is over, but `reset()` starts another."""
 
 
 class Step(NamedTuple):

@@ -65,7 +65,7 @@ class Library:
         self._address_of.restype = c_void_p
 
     def function(self, name: str, result: Any = c_int) -> Callable[..., Any]:
-        """Return the named function. One that the driver lacks returns 0, which these APIs use for failure."""
+        """Return the named function. One that the driver lacks returns 0, which means failure."""
         address = self._address_of(name.encode())
         return ctypes.CFUNCTYPE(result)(address) if address else lambda *_: 0
 

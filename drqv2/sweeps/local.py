@@ -29,8 +29,10 @@ from replay.system.limits import memory_limit, usable_cpus
 log = logging.getLogger(__name__)
 
 # Keys of Hydra's submitit_local, with the values that ask for nothing more than happens here.
-_ACCEPTED = dict.fromkeys(("gpus_per_node", "nodes", "tasks_per_node"), (None, 1))
-_ACCEPTED |= dict.fromkeys(("timeout_min", "mem_gb", "name", "submitit_folder"), (None, None))
+_ACCEPTED: dict[str, tuple[int | None, ...]] = dict.fromkeys(
+    ("gpus_per_node", "nodes", "tasks_per_node"), (None, 1)
+)
+_ACCEPTED |= dict.fromkeys(("timeout_min", "mem_gb", "name", "submitit_folder"), (None,))
 
 
 class Local:

@@ -19,7 +19,7 @@ from drqv2.sweeps.supervisor import Supervisor
 
 
 def run_on_node(job_files: Sequence[Path], forgiven_stalls: int) -> None:
-    """Train the runs side by side. Exits non-zero unless all are done, so that Slurm's records are true too."""
+    """Train the runs side by side. Exits non-zero unless all are done, for Slurm's own records."""
     jobs = {path: Job.read(path) for path in job_files}
     before = {path: read_status(job.folder) for path, job in jobs.items()}
     left = [path for path in jobs if before[path].get("state") != "done"]

@@ -2,10 +2,15 @@ import csv
 import re
 from html.parser import HTMLParser
 
+import imageio.v3 as imageio
 import pytest
 
+from drqv2.analysis import figures
+from drqv2.analysis.aggregate_figures import aggregate_figure
 from drqv2.analysis.command import load_study, main
 from drqv2.analysis.tables import build_tables
+from drqv2.analysis.task_figures import returns_figure
+from drqv2.config import paper_config
 from drqv2.errors import UserError
 from tests.analysis.folders import rising, write_run
 
@@ -43,6 +48,7 @@ def report(tmp_path_factory):
     write_run(root / "new", "../my task", returns={}, status={"state": "running"})
     (root / "queued").mkdir()
     (root / "queued" / "status.json").write_text('{"state": "pending"}')
+    (write_run(root / "torn", seed=9) / "config.yaml").write_text("{")
     out = root / "report"
     assert main([str(root), "--out", str(out), "--baseline", "exp", "--frames", "2e5,210000"]) == 0
     return out
@@ -50,13 +56,13 @@ def report(tmp_path_factory):
 
 def test_the_page_needs_no_other_file(report):
     links = Page(report / "report.html").links
-    assert sum(link.startswith("data:image/png") for link in links) == 3
+    assert sum(link.startswith("data:image/png") for link in links) == 5
     assert all(link.startswith(("data:", "#")) for link in links)
 
 
 def test_figures_come_as_png_and_pdf(report):
-    for name in ("aggregate", "task_cartpole_balance", "task____my_task"):
-        assert (report / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    for name in ("aggregate", "intervals", "improvement", "returns_cartpole_balance", "task____my_task"):
+        assert imageio.improps(report / "figures" / f"{name}.png").shape[1] / 300 in (3.25, 6.75)  # inches
         assert (report / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
@@ -117,3 +123,66 @@ def test_bad_arguments_name_their_cause(tmp_path, monkeypatch, arguments, cause)
     (tmp_path / "empty").mkdir()
     with pytest.raises(UserError, match=re.escape(cause)):
         main(arguments)
+
+
+def test_an_unreadable_run_is_listed_and_left_out(report):
+    (row,) = rows(report / "left_out.csv")
+    assert row["folder"].endswith("torn") and row["reason"] in Page(report / "report.html").text
+
+
+def test_curves_are_tidy(report):
+    curves = rows(report / "curves.csv")
+    assert len(curves) == 6 * 51
+    last = {"group": "exp", "task": "cartpole_balance", "seed": "3", "frame": "1000000", "return": "910.0"}
+    assert curves[-1].items() >= (last | {"memory": "2500.5"}).items()
+
+
+def test_the_aggregates_reach_the_tables(report):
+    worse = rows(report / "aggregate.csv")[0]
+    expected = {
+        "iqm": 700,
+        "median": 700,
+        "mean": 700,
+        "optimality_gap": 300,
+        "probability_of_improvement": 0,
+    }
+    assert {name: float(worse[name]) for name in expected} == expected
+    profile = {
+        row["score"]: row["fraction_above"] for row in rows(report / "profiles.csv") if row["group"] == "exp"
+    }
+    assert (profile["880"], profile["900"], profile["910"]) == ("1.0", "0.333", "0.0")
+
+
+@pytest.mark.parametrize("seeds", [2, 4, 5])
+def test_a_band_needs_five_seeds(tmp_path, seeds):
+    for seed in range(seeds):
+        write_run(tmp_path / str(seed), "cheetah_jog", seed, rising(500 + 50 * seed))
+    study = load_study([tmp_path])
+    (axes,) = returns_figure(study, "cheetah_jog").axes
+    assert len(axes.lines) == seeds + 1
+    assert any(band.get_paths() for band in axes.collections) == (seeds >= 5)
+    assert [text.get_text() for text in aggregate_figure(study).legends[0].texts] == ["exp"]
+
+
+def test_groups_are_chosen_by_overrides_as_they_were_typed(tmp_path):
+    agent = paper_config("cheetah_run")["agent"]
+    for number, (lr, nstep) in enumerate([(1e-4, 3), (1e-4, 1), (3e-4, 3), (3e-4, 1)]):
+        write_run(tmp_path / str(number), "cheetah_run", lr=lr, nstep=nstep, agent=agent | {"lr": lr})
+    for typed, name in {
+        "lr=1e-4": "exp",
+        "agent.lr=0.0003": "exp agent.lr=0.0003",
+        "exp nstep=1 lr=1e-4": "exp nstep=1",
+        "lr=3e-4,nstep=1": "exp agent.lr=0.0003 nstep=1",
+        "stddev_schedule=linear(1.0, 0.1, 500000)": "exp",
+    }.items():
+        assert load_study([tmp_path], baseline=typed).baseline.name == name
+    assert len(load_study([tmp_path], baseline="lr=1e-4", chosen=["lr=3e-4"]).groups) == 3
+    with pytest.raises(UserError, match="no group is named 'lr=5'"):
+        load_study([tmp_path], baseline="lr=5")
+
+
+def test_a_figure_that_fails_costs_only_itself(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(figures, "task_figure", lambda *_: 1 / 0)
+    assert main([str(write_run(tmp_path / "run")), "--out", str(tmp_path / "out")]) == 0
+    assert caplog.messages == ["the figure task_walker_walk is left out: division by zero"]
+    assert (tmp_path / "out/figures/returns_walker_walk.pdf").exists()

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import drqv2
-from drqv2.api.evaluation import main, summary
+from drqv2.api.evaluation import main
+from drqv2.api.scores import summary
 from drqv2.errors import UserError
 from tests.training.runs import ROOT, results, snapshot
 
