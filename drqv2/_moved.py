@@ -4,5 +4,5 @@ import sys
 
 from replay._moved import MovedModules
 
-MOVES = {"drqv2.training.run": "drqv2.api.run"}
+MOVES = {"drqv2.evaluation.policy": "drqv2.api.policy", "drqv2.training.run": "drqv2.api.run"}
 sys.meta_path.append(MovedModules(MOVES))

@@ -1,5 +1,6 @@
 """The replay buffer."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -51,7 +52,18 @@ class _Parts(NamedTuple):
 class ReplayBuffer:
     """Stores each frame once in memory reserved up front, and samples stacks and n-step sums from it.
 
-    `Settings` lists the keywords. One thread adds and samples.
+    Args:
+        capacity: How many transitions to hold. The oldest leave first.
+        frame_shape: The shape of one uint8 image, before stacking.
+        action_shape: The shape of one action.
+        options: The other fields of `Settings`.
+
+    Raises:
+        ValueError: A setting is out of range.
+        MemoryError: The machine, or this job's share of it, cannot hold the buffer.
+
+    One thread of the process that made the buffer adds and samples. In a forked child those calls raise
+    `RuntimeError`, because the child would share the parent's frames but not its counters.
     """
 
     def __init__(
@@ -59,7 +71,7 @@ class ReplayBuffer:
     ):
         self.settings = s = Settings(capacity, frame_shape, action_shape, **options)
         self.layout = layout = Layout(s)
-        self._checks = StepChecks(s)
+        self._checks, self._owner = StepChecks(s), os.getpid()
         # Shared memory maps without complaint however large it is; the kill comes when it is touched.
         needed, limit = layout.slot_bytes + (0 if s.directory else layout.reserved_bytes), memory_limit()
         if needed > limit.available:
@@ -72,7 +84,7 @@ class ReplayBuffer:
         with store.region.file, slots.file:  # the mappings alone keep the memory from here on
             pool = Pool(store.region, slots, store.decoder, s.num_workers)
         encoder = Encoder(store.references, s.compression_level) if s.compresses else None
-        episodes = [OpenEpisode(env, store.region, encoder) for env in range(s.num_envs)]
+        episodes = [OpenEpisode(env, store.region, encoder, s.codec == "raw") for env in range(s.num_envs)]
         loader = Loader(layout, store.ring, slots, pool)
         self._open_parts: _Parts | None = _Parts(store, slots, pool, loader, encoder, episodes)
 
@@ -233,7 +245,7 @@ class ReplayBuffer:
     def close(self) -> None:
         """Stop the workers and give the memory back."""
         parts, self._open_parts = self._open_parts, None
-        if parts:
+        if parts and os.getpid() == self._owner:
             parts.pool.close()
             if parts.encoder:
                 parts.encoder.thread.shutdown(cancel_futures=True)
@@ -262,6 +274,11 @@ class ReplayBuffer:
     def _parts(self) -> _Parts:
         if self._open_parts is None:
             raise RuntimeError("the buffer is closed")
+        if os.getpid() != self._owner:
+            raise RuntimeError(
+                "a ReplayBuffer cannot be used in a forked process: add and sample in the process that made "
+                "it (a DataLoader needs num_workers=0; the buffer's own num_workers decode in parallel)"
+            )
         return self._open_parts
 
     def _episode(self, env: int) -> OpenEpisode:

@@ -4,10 +4,12 @@ DQN("CnnPolicy", env, replay_buffer_class=FrameReplayBuffer,
     replay_buffer_kwargs={"frame_stack": 4, "memory_bytes": 1_500_000_000})
 """
 
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from replay.buffer import ReplayBuffer
 from replay.core.checks import StepChecks
@@ -121,12 +123,18 @@ class FrameReplayBuffer(buffers.ReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        stacks, next_stacks = self._checked_stacks(obs, next_obs)
-        actions = np.reshape(action, (self.n_envs, self.action_dim))
+        obs, next_obs = self._pixels(obs), self._pixels(next_obs)
+        stacks, next_stacks = self._sliding_stacks(obs, next_obs)
+        actions = np.asarray(action).reshape(self.n_envs, self.action_dim)
+        actions = actions.astype(self.replay.settings.action_dtype)
+        reward, done = _assigned(reward, (self.n_envs,)), _assigned(done, (self.n_envs,))
+        timeouts = _assigned(
+            [info.get("TimeLimit.truncated", False) for info in infos] if self.handle_timeout_termination else 0,
+            (self.n_envs,),
+        )
         checks, steps = StepChecks(self.replay.settings), []
         for env in range(self.n_envs):  # all are checked before any is stored
-            timed_out = self.handle_timeout_termination and infos[env].get("TimeLimit.truncated", False)
-            steps.append(checks.step(actions[env], reward[env], 0.0 if done[env] and not timed_out else 1.0))
+            steps.append(checks.step(actions[env], reward[env], float(timeouts[env] or not done[env])))
         for env, step in enumerate(steps):
             latest = self._latest.pop(env, None)
             # Also true after a reset that no `done` announced, as when `learn` is called again.
@@ -141,11 +149,11 @@ class FrameReplayBuffer(buffers.ReplayBuffer):
         self.full |= self.pos == 0
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
-        if batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+        if batch_size < 0:
+            raise ValueError(f"batch_size must not be negative, but is {batch_size}")
         obs, next_obs = (np.empty((batch_size, *self._stacks.shape), np.uint8) for _ in range(2))
         parts = []
-        for start in range(0, batch_size, self.replay.settings.batch_size):
+        for start in range(0, max(batch_size, 1), self.replay.settings.batch_size):
             batch = self.replay.sample()
             for whole, part in ((obs, batch.obs), (next_obs, batch.next_obs)):
                 self._stacks.frames(whole)[start : start + len(part)] = part[: batch_size - start]
@@ -191,15 +199,22 @@ class FrameReplayBuffer(buffers.ReplayBuffer):
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> NoReturn:
         _refuse("sampling by index", "use sample()")
 
-    def _checked_stacks(self, obs: np.ndarray, next_obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _pixels(self, observations: ArrayLike) -> np.ndarray:
+        """The observations as uint8 (n_envs, *shape), from anything that holds exactly such values."""
+        given, expected = np.asarray(observations), (self.n_envs, *self._stacks.shape)
+        if given.shape == expected and given.dtype == np.uint8:
+            return given
+        with suppress(ValueError), np.errstate(invalid="ignore"):
+            pixels = _assigned(given, expected, np.uint8)
+            if (pixels == given).all():
+                return pixels
+        raise ValueError(
+            f"this buffer has n_envs={self.n_envs}, so observations must be whole numbers from 0 to 255 of "
+            f"shape {expected}, not {given.dtype} {given.shape}"
+        )
+
+    def _sliding_stacks(self, obs: np.ndarray, next_obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         layout = self._stacks
-        expected = (self.n_envs, *layout.shape)
-        for each in (obs, next_obs):
-            if each.shape != expected or each.dtype != np.uint8:
-                raise ValueError(
-                    f"this buffer has n_envs={self.n_envs}, so observations must be uint8 of shape "
-                    f"{expected}, not {each.dtype} {each.shape}"
-                )
         stacks, next_stacks = layout.frames(obs), layout.frames(next_obs)
         if not np.array_equal(stacks[:, 1:], next_stacks[:, :-1]):
             raise ValueError(
@@ -208,6 +223,13 @@ class FrameReplayBuffer(buffers.ReplayBuffer):
                 "check frame_stack and stack_axis, and that no wrapper changes the pixels after stacking"
             )
         return stacks, next_stacks
+
+
+def _assigned(values: ArrayLike, shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+    """Broadcast and cast by assignment, as the stock buffer does."""
+    array: np.ndarray = np.empty(shape, dtype)
+    array[...] = np.asarray(values)
+    return array
 
 
 def _refuse(what: str, advice: str) -> NoReturn:

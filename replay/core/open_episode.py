@@ -34,11 +34,16 @@ class Encoder:
 
 
 class OpenEpisode:
-    """Frames are copied in raw and then packed toward the front of the same area, which always has room."""
+    """Frames are copied in raw and then packed toward the front of the same area, which always has room.
 
-    def __init__(self, env: int, storage: Region, encoder: Encoder | None) -> None:
+    With `keep_raw` the raw frames stay for the ring, and those compressed for the disk are packed elsewhere.
+    """
+
+    def __init__(self, env: int, storage: Region, encoder: Encoder | None, keep_raw: bool = False) -> None:
         self._env, self._encoder = env, encoder
         self._frames = storage.arrays["open_frames"][env]
+        self._keep_raw = keep_raw and encoder is not None
+        self._packed = np.empty(self._frames.size, np.uint8) if self._keep_raw else self._frames.reshape(-1)
         self._sizes = storage.arrays["open_sizes"][env]
         self._columns = {name: column[env] for name, column in storage.group("open/").items()}
         self._jobs: deque[Future[None]] = deque()
@@ -81,7 +86,7 @@ class OpenEpisode:
         frame = self._frames[row]
         compressed = encoder.compress(frame, self.generation)
         stored = np.frombuffer(compressed, np.uint8) if len(compressed) < frame.size else frame
-        self._frames.reshape(-1)[self._packed_bytes : self._packed_bytes + stored.size] = stored
+        self._packed[self._packed_bytes : self._packed_bytes + stored.size] = stored
         self._sizes[row] = stored.size
         self._packed_bytes += stored.size
 
@@ -96,5 +101,6 @@ class OpenEpisode:
         if self._encoder:
             self._pack(self._encoder, self._hand_over())
         columns = {name: column[: self.rows] for name, column in self._columns.items()}
-        packed = self._frames.reshape(-1)[: self._packed_bytes]
-        return Run(self._env, self.lead, self.generation, self._sizes[: self.rows], packed, columns)
+        packed = self._packed[: self._packed_bytes]
+        raw = self._frames[: self.rows] if self._keep_raw else None
+        return Run(self._env, self.lead, self.generation, self._sizes[: self.rows], packed, columns, raw)

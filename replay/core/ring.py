@@ -17,6 +17,7 @@ class Run(NamedTuple):
     sizes: np.ndarray
     packed: np.ndarray  # the frames' stored bytes, end to end
     columns: dict[str, np.ndarray]
+    raw: np.ndarray | None = None  # (rows, frame_bytes), when `packed` is compressed only to be saved
 
 
 class Ring:

@@ -49,7 +49,9 @@ class Store:
     def _hold(self, run: Run) -> None:
         if self._settings.codec == "raw" and self._settings.compresses:
             size = self._settings.frame_bytes
-            frames = decode_run(run.packed, run.sizes, self.references[run.generation], size)
+            frames = run.raw
+            if frames is None:  # restored from disk
+                frames = decode_run(run.packed, run.sizes, self.references[run.generation], size)
             run = run._replace(packed=frames.reshape(-1), sizes=np.full_like(run.sizes, size))
         self.ring.append(run)
 

@@ -14,6 +14,10 @@ import numpy as np
 
 from replay.settings import Spec
 
+_PROCESS_LIMITS = {
+    errno.ENOMEM: "address space (ulimit -v)",
+    errno.EFBIG: "file size (ulimit -f), which shared memory counts against too",
+}
 _ALIGNMENT = 64
 _CHUNK = 1 << 26  # work in pieces, so that signals are handled meanwhile
 
@@ -48,13 +52,20 @@ class Region:
     def reserve(cls, specs: Mapping[str, Spec], directory: str | os.PathLike[str] | None = None) -> "Region":
         """Claim every page now, so that a shortage shows at once and the memory curve is flat."""
         size = region_bytes(specs)
-        if directory is None and hasattr(os, "memfd_create"):
-            # Unlike /dev/shm, a memfd has no size limit of its own and no name to leak.
-            file: BinaryIO = os.fdopen(os.memfd_create("replay"), "r+b")
-            file.truncate(size)
-        else:
-            file = _reserve_file(Path(directory or tempfile.gettempdir()), size)
-        region = cls(specs, file, on_disk=directory is not None)
+        try:
+            if directory is None and hasattr(os, "memfd_create"):
+                # Unlike /dev/shm, a memfd has no size limit of its own and no name to leak.
+                file: BinaryIO = os.fdopen(os.memfd_create("replay"), "r+b")
+                file.truncate(size)
+            else:
+                file = _reserve_file(Path(directory or tempfile.gettempdir()), size)
+            region = cls(specs, file, on_disk=directory is not None)
+        except OSError as error:
+            if error.errno not in _PROCESS_LIMITS:
+                raise
+            limit = _PROCESS_LIMITS[error.errno]
+            message = f"cannot reserve {size / 1e9:.3g} GB for the replay: raise the limit on {limit}"
+            raise OSError(error.errno, message) from error
         if not region.on_disk:
             whole = np.frombuffer(region._map, np.uint8)
             for start in range(0, size, _CHUNK):
