@@ -29,7 +29,7 @@ _HYDRA_HELP = """\
 These parts of Hydra work as they do under @hydra.main:
   flags  --cfg, --package, --resolve, --info, --run, --multirun, --config-dir, --config-name
   keys   hydra.run.dir, hydra.sweep.dir, hydra.sweep.subdir, hydra.sweeper.params, hydra.mode,
-         hydra.searchpath, hydra.job.name, hydra.job.env_set, hydra.job.env_copy, hydra.job.config, and ${hydra:KEY}
+         hydra.searchpath, hydra.job.name, hydra.job.env_set, hydra.job.env_copy, ${hydra:KEY}
   groups hydra/launcher=local, slurm, submitit_local or submitit_slurm
 Any other is refused, with the way to do the same here. --cfg hydra prints them all."""
 _REFUSED_FLAGS = {

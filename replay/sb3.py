@@ -129,7 +129,9 @@ class FrameReplayBuffer(buffers.ReplayBuffer):
         actions = actions.astype(self.replay.settings.action_dtype)
         reward, done = _assigned(reward, (self.n_envs,)), _assigned(done, (self.n_envs,))
         timeouts = _assigned(
-            [info.get("TimeLimit.truncated", False) for info in infos] if self.handle_timeout_termination else 0,
+            [info.get("TimeLimit.truncated", False) for info in infos]
+            if self.handle_timeout_termination
+            else 0,
             (self.n_envs,),
         )
         checks, steps = StepChecks(self.replay.settings), []

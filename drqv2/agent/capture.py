@@ -28,6 +28,10 @@ class CaptureError(Exception):
     """The step cannot be replayed as a graph. The message says why."""
 
 
+class MismatchError(CaptureError):
+    """The graph ran, and its results were not the eager step's."""
+
+
 class CapturedStep:
     """Runs `step` as a graph. If it cannot, it warns once and runs it eagerly, from an unchanged state.
 
@@ -43,6 +47,7 @@ class CapturedStep:
     def __init__(self, name: str, step: Step, agent: nn.Module, device: torch.device) -> None:
         self.name, self.step, self.agent, self.device = name, step, agent, device
         self.failure: str | None = None
+        self.mismatched = False
         self._inputs: Tensors = {}
         self._replay: Replay | None = None
 
@@ -57,7 +62,7 @@ class CapturedStep:
                 self._constants.check()
                 self._fill(inputs)
             except Exception as error:  # a user's step may fail to be captured in any way
-                self._replay, self._inputs = None, {}
+                self._replay, self._inputs, self.mismatched = None, {}, isinstance(error, MismatchError)
                 self.failure = textwrap.shorten(str(error) or type(error).__name__, width=300)
                 log.warning(f"{self.name} is not captured as a graph, and runs eagerly: {self.failure}")
         if self._replay:
@@ -179,13 +184,13 @@ def _generator(device: torch.device) -> Any:
 def _compare(actual: tuple[Any, ...], expected: tuple[Any, ...], before: Mapping[str, Any]) -> None:
     (outputs, state, random_state), (eager_outputs, eager_state, eager_random_state) = actual, expected
     if not torch.equal(random_state, eager_random_state):
-        raise CaptureError("its random draws differ from the eager step's")
+        raise MismatchError("its random draws differ from the eager step's")
     for name, output in eager_outputs.items():
         if not torch.allclose(outputs[name], output, rtol=OUTPUT_TOLERANCE, atol=1e-5):
-            raise CaptureError(f"its {name} differs from the eager step's")
+            raise MismatchError(f"its {name} differs from the eager step's")
     for part, error in part_errors(state, eager_state, before).items():
         if not error <= CHANGE_TOLERANCE:
-            raise CaptureError(f"it changes {part} differently from the eager step")
+            raise MismatchError(f"it changes {part} differently from the eager step")
 
 
 def part_errors(

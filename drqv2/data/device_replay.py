@@ -99,7 +99,7 @@ class DeviceReplay:
         """The buffer's next batch, after comparing the cache's version of it."""
         draw, decoded = self.buffer.peek(), self._decoded_batch()
         try:
-            if not all(map(_identical, _tensors(self._cached_batch(cache, draw)), _tensors(decoded))):
+            if not same_batch(self._cached_batch(cache, draw), decoded):
                 self._drop_cache("its first batch differs from the buffer's")
         except (MemoryError, RuntimeError) as error:
             self._drop_cache(f"its first batch failed ({_first_line(error)})")
@@ -118,6 +118,11 @@ def _values(fields: Mapping[str, Any]) -> list[np.ndarray]:
 def _batch(obs: Tensor, next_obs: Tensor, values: list[Tensor], fields: Mapping[str, Any]) -> Batch:
     action, reward, discount, *extras = values
     return Batch(obs, action, reward, discount, next_obs, dict(zip(fields["extras"], extras, strict=True)))
+
+
+def same_batch(one: Batch, other: Batch) -> bool:
+    """Whether two batches have the same bytes and strides."""
+    return all(map(_identical, _tensors(one), _tensors(other)))
 
 
 def _tensors(batch: Batch) -> list[Tensor]:

@@ -20,7 +20,9 @@ def add_episode(buffer, value):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("options", [{}, {"codec": "compressed", "memory_bytes": 10**6, "num_workers": 1}])
-@pytest.mark.parametrize("use", [lambda b: add_episode(b, 200), ReplayBuffer.sample, ReplayBuffer.end_episode])
+@pytest.mark.parametrize(
+    "use", [lambda b: add_episode(b, 200), ReplayBuffer.sample, ReplayBuffer.end_episode]
+)
 def test_a_forked_child_is_refused_and_the_parent_keeps_its_data(options, use):
     with ReplayBuffer(20, SHAPE, (1,), **options) as buffer:
         add_episode(buffer, 10)

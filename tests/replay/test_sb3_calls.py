@@ -45,7 +45,12 @@ def test_every_call_that_the_stock_buffer_takes_gives_the_same_transitions(data,
         frames = random.integers(256, size=(n_envs, 3, 3, 3), dtype=np.uint8)
         obs, next_obs, reward, done = (
             data.draw(st.sampled_from(FORMS))(value)
-            for value in (frames[:, :2], frames[:, 1:], random.normal(size=n_envs), random.random(n_envs) < 0.5)
+            for value in (
+                frames[:, :2],
+                frames[:, 1:],
+                random.normal(size=n_envs),
+                random.random(n_envs) < 0.5,
+            )
         )
         action = np.array([actions.sample() for _ in range(n_envs)])
         action = data.draw(st.sampled_from([action, action.astype(float), action.reshape(-1)]))

@@ -1,0 +1,145 @@
+"""Each fast way of computing a run, against the plain way."""
+
+import copy
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from drqv2 import build
+from drqv2.agent import Batch
+from drqv2.agent.capture import OUTPUT_TOLERANCE, part_errors
+from drqv2.agent.runtime import configure_torch, restoring_torch_settings
+from drqv2.api import run
+from drqv2.check.sample import Sample
+from drqv2.data.device_replay import same_batch
+from drqv2.resources.randomness import own_randomness
+from drqv2.runs import saved
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.state_copy import tensors_in
+
+_BATCHES = 5
+_CHANGE_TOLERANCE = 0.1  # Adam's first step is the sign of the gradient, which rounding flips near zero
+_DRAWS = {"rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "randperm", "normal"}
+_DRAWS |= {"bernoulli", "multinomial", "uniform_", "normal_", "random_", "bernoulli_"}
+
+
+class Comparison(NamedTuple):
+    agrees: bool | None  # None if there was nothing to compare
+    detail: str
+
+
+class _DrawOnCpu(TorchFunctionMode):
+    """Takes random numbers from the CPU's generator, so that two devices get the same ones."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
+        if name not in _DRAWS:
+            return function(*args, **kwargs)
+        device = kwargs.pop("device", None) or next((a.device for a in args if isinstance(a, Tensor)), "cpu")
+        drawn = function(*(a.cpu() if isinstance(a, Tensor) else a for a in args), **kwargs)
+        return args[0].copy_(drawn) if name.endswith("_") else drawn.to(device)
+
+
+def device_with_cpu(sample: Sample) -> Comparison:
+    """One update in fp32, from the same weights, batch and random numbers, against one CPU thread's."""
+    config, hardware = sample.config, sample.hardware
+    with sample.replay(cache=False) as replay:
+        batch = replay.sample()
+    results: list[tuple[dict[str, float], dict[str, Any]]] = []
+    for device, threads in ((hardware.device, hardware.threads), (torch.device("cpu"), 1)):
+        with restoring_torch_settings(), own_randomness(config.seed):
+            configure_torch(device, threads, "fp32", config.deterministic)
+            agent = build.make_agent(config, str(device))
+            if not results:
+                before = copy.deepcopy(agent.state_dict())
+            agent.load_state_dict(before)
+            with _DrawOnCpu():
+                metrics = agent.update(_moved(batch, device), config.seed_steps) or {}
+            results.append(({name: float(value) for name, value in metrics.items()}, agent.state_dict()))
+    (actual, state), (expected, expected_state) = results
+    for name, value in expected.items():
+        if not np.isclose(actual[name], value, rtol=OUTPUT_TOLERANCE, atol=1e-4):
+            return Comparison(False, f"{name} is {actual[name]:.6g} here and {value:.6g} on one CPU thread")
+    error = np.max([0.0, *part_errors(state, expected_state, before).values()])
+    return Comparison(bool(error <= _CHANGE_TOLERANCE), f"the changes in the weights differ by {error:.2%}")
+
+
+def captured_with_eager(sample: Sample) -> Comparison:
+    agent: Any = build.make_agent(sample.config, str(sample.hardware.device))
+    if not hasattr(agent, "capture_steps"):
+        return Comparison(None, "this agent has no captured steps")
+    agent.accelerate(compile=False, precision=sample.hardware.precision)
+    agent.capture_steps()
+    with sample.replay(cache=False) as replay:
+        batch = replay.sample()
+    agent.update(batch, step := 10**9)  # past any random exploration
+    agent.act(first_observation(batch), step, eval_mode=False)
+    failed = [each for each in agent.captured.values() if each.failure]
+    if failed:
+        detail = "; ".join(f"{each.name} runs eagerly: {each.failure}" for each in failed)
+        return Comparison(False if any(each.mismatched for each in failed) else None, detail)
+    return Comparison(
+        True, "as CUDA graphs" if sample.hardware.is_cuda else "over fixed buffers, with no graph"
+    )
+
+
+def cached_with_decoded(sample: Sample) -> Comparison:
+    with sample.replay(cache=True) as cached, sample.replay(cache=False, workers=1) as decoded:
+        if not cached.cached:
+            return Comparison(None, "there is no memory for a cache")
+        agrees = all(same_batch(cached.sample(), decoded.sample()) for _ in range(_BATCHES)) and cached.cached
+    return Comparison(agrees, f"{_BATCHES} batches, byte for byte")
+
+
+def resumed_with_unbroken(sample: Sample) -> Comparison:
+    """Two short runs with small batches, one of which stops in the middle of an episode."""
+    values = _shortened(sample)
+    with TemporaryDirectory() as scratch:
+        unbroken, resumed = Path(scratch, "unbroken"), Path(scratch, "resumed")
+        run.train(values, unbroken)
+        run.train(values, resumed, on_eval=lambda row: row["frame"] > values["num_seed_frames"])
+        run.train(values, resumed)
+        one, other = (saved.load(RunFolder(path).snapshot, saved.SNAPSHOT) for path in (unbroken, resumed))
+    agrees = all(map(torch.equal, tensors_in(one["agent"]), tensors_in(other["agent"])))
+    detail = f"the weights after {one['progress']['updates']} updates, bit for bit"
+    return Comparison(agrees, detail + ", with deterministic=true" * sample.hardware.is_cuda)
+
+
+COMPARISONS: dict[str, Callable[[Sample], Comparison]] = {
+    "device and CPU": device_with_cpu,
+    "captured and eager": captured_with_eager,
+    "cached and decoded": cached_with_decoded,
+    "resumed and unbroken": resumed_with_unbroken,
+}
+
+
+def first_observation(batch: Batch) -> Any:
+    """What `Agent.act` takes, for the batch's first transition."""
+    return batch.obs[0].contiguous().cpu().numpy()
+
+
+def _moved(batch: Batch, device: torch.device) -> Batch:
+    extras = {name: tensor.to(device) for name, tensor in batch.extras.items()}
+    return Batch._make([*(tensor.to(device) for tensor in batch[:5]), extras])
+
+
+def _shortened(sample: Sample) -> Mapping[str, Any]:
+    config, values = sample.config, copy.deepcopy(sample.config.values)
+    steps = max(10, config.nstep, config.replay.window)
+    frames = steps * config.action_repeat
+    values |= {"episode_frames": frames, "num_seed_frames": frames, "num_train_frames": 4 * frames}
+    values |= {"eval_every_frames": frames * 5 // 2, "num_eval_episodes": 1, "replay_buffer_size": 2 * steps}
+    values |= {"batch_size": min(config.batch_size, 16), "replay_buffer_num_workers": 0, "compile": False}
+    values |= {"eval_process": False, "eval_workers": "auto", "deterministic": sample.hardware.is_cuda}
+    values |= {"use_tb": False, "save_video": False, "save_train_video": False, "save_snapshot": True}
+    values["replay"] |= {"dir": None, "memory_gb": None}
+    values["snapshot"] |= {"every_frames": frames, "replay": "keep", "replay_dir": None}
+    if "num_expl_steps" in values["agent"]:
+        values["agent"]["num_expl_steps"] = steps
+    return values

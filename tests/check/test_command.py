@@ -1,0 +1,110 @@
+import json
+
+import pytest
+import torch
+
+from drqv2 import build, cli
+from drqv2.agent import capture
+from drqv2.check import comparisons
+from drqv2.check.forecast import forecast
+from drqv2.check.sample import Sample
+from drqv2.check.timing import Timings
+from drqv2.config import Config, compose, compose_job
+from drqv2.data.cache import ImageCache
+from drqv2.resources.hardware import Hardware
+from tests.training.runs import TINY
+
+
+def check(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        cli.check(arguments)
+    return stop.value.code
+
+
+def record(*overrides):
+    config = Config.from_values(compose([*TINY, *overrides]))
+    hardware = Hardware.find(config)
+    return Sample.record(config, hardware, build.plan_run(config, hardware))
+
+
+@pytest.fixture(scope="module")
+def sample():
+    return record()
+
+
+def test_a_sound_machine_passes_and_the_json_says_the_same(tmp_path, capsys):
+    assert check(*TINY, f"out={tmp_path / 'new' / 'check.json'}") == 0
+    found, printed = json.loads((tmp_path / "new" / "check.json").read_text()), capsys.readouterr().out
+    assert [each["agrees"] for each in found["comparisons"].values()] == [True] * 4
+    assert found["renderer"]["card"] in printed and f"limited by {found['limit']}" in printed
+    assert found["hours"] == pytest.approx(160 / found["frames_per_second"] / 3600)
+
+
+def test_a_mismatch_exits_1(monkeypatch, capsys):
+    for name in comparisons.COMPARISONS:
+        monkeypatch.setitem(comparisons.COMPARISONS, name, lambda _: comparisons.Comparison(False, "wrong"))
+    assert check(*TINY) == 1
+    assert "MISMATCH" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("argument", ["dry_run=true", "resume=somewhere", "out=.", "batchsize=3"])
+def test_what_it_would_ignore_is_refused_by_name(argument, capsys):
+    assert check(argument) == 1
+    assert argument.partition("=")[0] in capsys.readouterr().err
+
+
+def test_a_device_that_computes_otherwise_is_found(sample, monkeypatch):
+    make_agent, errors = build.make_agent, [0.0, 0.1]
+
+    def faulty(config, device):
+        agent, error = make_agent(config, device), errors.pop()
+        agent.encoder.register_forward_hook(lambda module, inputs, output: output.roll(int(10 * error)))
+        return agent
+
+    monkeypatch.setattr(build, "make_agent", faulty)
+    assert comparisons.device_with_cpu(sample).agrees is False
+
+
+def test_a_wrong_graph_is_a_mismatch_and_no_graph_is_not(sample, monkeypatch):
+    monkeypatch.setattr(capture, "record", lambda run, _: lambda: {k: v + 1 for k, v in run().items()})
+    assert comparisons.captured_with_eager(sample).agrees is False
+    monkeypatch.setattr(capture, "record", lambda *_: 1 / 0)
+    assert comparisons.captured_with_eager(sample).agrees is None
+
+
+def test_a_wrong_cache_is_found(sample, monkeypatch):
+    gather = ImageCache.gather
+    monkeypatch.setattr(ImageCache, "gather", lambda *given: [obs + 1 for obs in gather(*given)])
+    assert comparisons.cached_with_decoded(sample).agrees is False
+
+
+def test_a_resume_that_loses_state_is_found(sample, monkeypatch):
+    monkeypatch.setattr(build, "set_random_state", lambda state: None)
+    assert comparisons.resumed_with_unbroken(sample).agrees is False
+
+
+@pytest.mark.parametrize(
+    ("times", "limit", "frames_per_second"),
+    [
+        (Timings(0.001, 0.002, 0.008, 0.100), "updating", 2 / 0.052),
+        (Timings(0.001, 0.010, 0.008, 0.004), "stepping", 2 / 0.011),
+        (Timings(0.001, 0.001, 0.400, 0.004), "sampling", 2 / 0.050),
+        (Timings(0.010, 0.001, 0.008, 0.002), "acting", 2 / 0.0115),
+        (Timings(0.001, 0.010, 0.008, 0.004), "evaluating", 2 / 0.055),
+    ],
+)
+def test_the_forecast_names_the_limit_and_its_advice_is_accepted(times, limit, frames_per_second):
+    overrides = ["task=cheetah_run", "replay_buffer_num_workers=4", "eval_workers=2", "capture=false"]
+    overrides += ["eval_every_frames=1000"] * (limit == "evaluating")
+    config = Config.from_values(compose(overrides))
+    hardware = Hardware.assuming(config, torch.device("cuda"), 16)
+    expected = forecast(config, hardware, build.plan_run(config, hardware), times, 16)
+    assert (expected.limit, expected.frames_per_second) == (limit, pytest.approx(frames_per_second))
+    assert expected.advice or limit == "stepping"
+    for advice in expected.advice:
+        assert Config.from_values(compose_job([*overrides, *advice.split()]).values) != config
+
+
+@pytest.mark.cuda
+def test_the_card_passes():
+    assert check(*TINY, "device=cuda") == 0
