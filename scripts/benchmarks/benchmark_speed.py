@@ -13,7 +13,7 @@ from typing import Any
 
 from drqv2.errors import UserError
 
-SECTIONS = ("parts", "training", "loop")
+SECTIONS = ("parts", "training", "loop", "pipeline", "evaluation")
 Figures = dict[str, float]
 
 
@@ -52,7 +52,7 @@ def benchmark(overrides: list[str], sections: list[str], rounds: int, episode_fr
     hardware = measurements.Hardware.find(config)
     print(
         f"{config.task_name}, batch {config.batch_size}, {hardware.gpu_name or 'CPU'}, "
-        f"{hardware.threads} threads, {config.precision}, compile={config.compile}, "
+        f"{hardware.threads} threads, {hardware.precision}, compile={config.compile}, "
         f"rendering on {hardware.renderer.name}\n"
         f"Medians (and ranges) of {rounds} rounds. The baseline is our stand-in, not upstream's code.\n\n"
         f"{'':<26}{'baseline':<26}{'this project':<26}speed-up",
@@ -78,10 +78,17 @@ def benchmark(overrides: list[str], sections: list[str], rounds: int, episode_fr
         compare("training, frames a second", sides, "fps", is_time=False)
         notes.append(f"Our training's time: {shares(sides[1], besides='fps')}.")
     if "loop" in sections:
-        loop = in_own_process(measurements.loop_cost, overrides)
-        notes.append(
-            f"The loop's own cost beside a 10 ms update: {loop['cost']:.1%} ({shares([loop], 'cost')})."
+        loops = [in_own_process(measurements.loop_cost, overrides) for _ in range(rounds)]
+        cost = median(loop["cost"] for loop in loops)
+        notes.append(f"The loop's own cost beside a 10 ms stand-in: {cost:.1%} ({shares(loops, 'cost')}).")
+    if "pipeline" in sections:
+        compare(
+            "pipeline, frames a second", interleaved(measurements.pipeline, rounds, overrides), "fps", False
         )
+        notes.append("The pipeline's update is a 3 ms stand-in. Its baseline has no cache and one evaluator.")
+    if "evaluation" in sections:
+        compare("evaluation, ms", interleaved(measurements.evaluation, rounds, overrides), "evaluation")
+        notes.append("The evaluation's baseline is one worker, against two.")
     print("", *notes, sep="\n")
 
 

@@ -154,3 +154,14 @@ def test_upstreams_policy_acts_with_the_bits_of_plain_convolutions(reference):
     for conv in policy.agent.encoder.convnet[::2]:
         h = torch.conv2d(h, conv.weight.contiguous(), conv.bias, conv.stride).relu()
     assert np.array_equal(policy(obs), policy.agent.actor(h.flatten(1))[0].numpy())
+
+
+def test_a_policy_is_scored_under_conditions_that_it_never_saw(straight):
+    def score(**conditions):
+        return drqv2.evaluate(straight, episodes=1, **conditions)[0]["episode_reward"]
+
+    paid = [{"_target_": f"tests.training.parts.{name}"} for name in ("Sketch", "Inflation")]
+    assert score(eval_wrappers=paid) == pytest.approx(score() + 10)
+    assert score(eval_wrappers=[], camera=1) != score(eval_wrappers=[])
+    with pytest.raises(UserError, match="a reward of nan"):
+        score(eval_wrappers=[{"_target_": "tests.training.parts.NanReward"}])

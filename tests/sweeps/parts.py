@@ -25,6 +25,7 @@ class Witness(Wrapper):
         if not attempts(job.folder):
             self.upset = json.loads(os.environ.get("UPSETS", "{}")).get(str(job.values["seed"]))
         seen = {"code": [drqv2.__file__, __file__], "gpu": os.environ.get("CUDA_VISIBLE_DEVICES")}
+        seen["flag"] = os.environ.get("FLAG")
         with (job.folder / "attempts").open("a") as file:
             print(json.dumps(seen), file=file)
 

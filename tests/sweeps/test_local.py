@@ -170,3 +170,9 @@ def test_a_camera_is_checked_once_for_each_task(tmp_path, monkeypatch):
     monkeypatch.setattr(planning, "check_camera", lambda job: checked.append((job.task_name, job.camera)))
     sweep(tmp_path, "task_name=cheetah_run,walker_run", "camera=0,1", "nstep=1,2", "dry_run=true")
     assert checked == [(task, camera) for task in ("cheetah_run", "walker_run") for camera in (0, 1)]
+
+
+def test_upstreams_local_launcher_gives_operational_arms_their_own_folders_and_variables(tmp_path):
+    arms = ("overlap_env=true,false", "num_train_frames=20", "+hydra.job.env_set.FLAG=on")
+    assert sweep(tmp_path, "hydra/launcher=submitit_local", *arms) == 0
+    assert [attempts(path.parent)[0]["flag"] for path in tmp_path.glob("*/attempts")] == ["on", "on"]

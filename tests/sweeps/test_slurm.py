@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,8 @@ import pytest
 
 from drqv2.errors import UserError
 from drqv2.runs.status import read_status
-from drqv2.sweeps.slurm_queue import read_ticket
+from drqv2.sweeps import slurm_queue
+from drqv2.sweeps.slurm_queue import Site, read_ticket
 from tests.sweeps.parts import attempts
 from tests.sweeps.sweeping import SLURM, SMALL, command, rows, run_folder, sweep
 from tests.training.runs import ROOT, assert_same_weights, run, wait_until
@@ -21,7 +23,8 @@ def cluster_environment(tmp_path_factory):
     """Starts a cluster. It has a network of its own, which the clients on this PATH enter."""
     script = [ROOT / "scripts" / "with-slurm", "sh", "-c", 'echo "$$ $SLURM_CONF"; cat']
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(script, text=True, **pipes) as cluster:
+    environment = os.environ | {"EXTRA_CONF": "MaxArraySize=2"}
+    with subprocess.Popen(script, text=True, env=environment, **pipes) as cluster:
         if not (line := cluster.stdout.readline()):
             reason = cluster.stderr.read()
             assert cluster.wait() == 77, reason
@@ -172,3 +175,46 @@ def test_a_gpu_asked_for_as_a_gres_is_planned_for_and_asked_for_once(tmp_path, c
 def test_bad_settings_name_the_cause(tmp_path, override, cause):
     with pytest.raises(UserError, match=cause):
         sweep(tmp_path, *SLURM, override)
+
+
+@pytest.mark.slurm
+def test_runs_that_share_a_job_launched_from_a_job_outlive_a_grace_time(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("UPSETS", json.dumps({1: "dawdle"}))
+    root, (paused, finished) = tmp_path / "sweep", (run_folder(tmp_path / "sweep", seed) for seed in (1, 2))
+    shared = ("hydra.launcher.runs_per_gpu=2", "hydra.launcher.cpus_per_task=2", "hydra.launcher.wait=false")
+    line = shlex.join(command(root, "seed=1,2", *SLURM, *shared))
+    slurm("sbatch", "--wait", "--mem=100", f"--output={tmp_path / 'launch.log'}", f"--wrap={line}")
+    wait_until(lambda: read_status(finished).get("state") == "done" and (paused / "dawdling").exists())
+    slurm("sbatch", "--partition=high", "--cpus-per-task=8", "--mem=100", "--output=/dev/null", "--wrap=true")
+    wait_until(lambda: has_left_the_queue(paused))
+    assert read_ticket(paused)["id"] == read_ticket(finished)["id"]
+    assert [len(attempts(folder)) for folder in (paused, finished)] == [2, 1]
+    assert read_status(paused)["state"] == "done"
+    assert_same_weights(paused, run(tmp_path / "alone", "seed=1", base=SMALL))
+
+
+@pytest.mark.slurm
+def test_a_sweep_past_the_largest_array_is_split_and_keeps_its_limit(cluster, tmp_path, capsys):
+    held = ("hydra.launcher.wait=false", "+hydra.launcher.additional_parameters.hold=true")
+    upstreams = [each.replace("=slurm", "=submitit_slurm") for each in SLURM]
+    assert sweep(tmp_path, "seed=1,2,3,4,5", *upstreams, *held, "hydra.launcher.array_parallelism=2") == 0
+    arrays = list(dict.fromkeys(row["slurm_job"].partition("_")[0] for row in rows(capsys, tmp_path)))
+    first, second, third = (slurm("scontrol", "show", "job", array) for array in arrays)
+    slurm("scancel", *arrays)
+    assert "ArrayTaskThrottle=1" in first and "ArrayTaskThrottle=1" in second
+    assert f"afterany:{arrays[0]}" in third and "TimeLimit=1-00:00:00" in third
+
+
+@pytest.mark.parametrize(
+    ("gathering", "is_summed"),
+    [("OverMemoryKill", True), ("UsePss,OverMemoryKill", False), ("(null)", False)],
+)
+def test_a_site_that_kills_by_summed_rss_gets_a_larger_request(
+    tmp_path, monkeypatch, caplog, gathering, is_summed
+):
+    answer = f"JobAcctGatherType = jobacct_gather/linux\nJobAcctGatherParams = {gathering}\nMaxArraySize = 7"
+    monkeypatch.setattr(slurm_queue, "_ask", lambda *command: answer)
+    assert Site.ask() == Site(7, is_summed)
+    sweep(tmp_path, "task=walker_walk", "hydra/launcher=submitit_slurm", "dry_run=true", base=[])
+    assert "gpus_per_node=1" in caplog.text
+    assert ("summed RSS" in caplog.text) == is_summed

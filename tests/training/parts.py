@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -44,7 +45,11 @@ class Mishap(Wrapper):
             self.env.env.physics.data.qvel[:] = 1e30
         elif self.countdown == 0 and self.what == "bug":
             raise ZeroDivisionError("a real bug")
+        elif self.countdown == 0 and self.what.startswith("rename "):
+            Path(self.what[7:]).rename(self.what[7:] + "-renamed")
         elif self.countdown <= 0 and self.what == "leak":
+            while not Path(os.environ["LEAK_WHEN"]).exists():
+                time.sleep(0.02)
             self.hoard.append(np.ones(500_000))
             time.sleep(0.1)
         return super().step(action)
@@ -119,3 +124,18 @@ class Witness(DrQV2Agent):
             if (at + 3) % 10:  # it never acts on an episode's last observation
                 assert np.array_equal(next_obs, self.seen[at + 3][0])
         return {"witnessed": len(batch.obs)}
+
+
+class TorchNoise(Wrapper):
+    def observe(self, step):
+        return step._replace(reward=step.reward + torch.rand(()).item())
+
+
+class NanReward(Wrapper):
+    def observe(self, step):
+        return step._replace(reward=np.nan)
+
+
+class Clashing(DrQV2Agent):
+    def update(self, batch, step):
+        return {"fps": -1.0, "total_time": -2.0, "=1+1": 3.0}

@@ -86,11 +86,12 @@ def test_a_killed_trainer_takes_its_children_and_its_lock_with_it(running, tmp_p
 def test_a_leak_is_stopped_before_the_kernel_stops_it(tmp_path):
     with memory_cgroup(4e9) as cgroup:
         arguments = cgroup.command(command(tmp_path, *ENDLESS))
-        environment = os.environ | {"MISHAP": "leak@35"}
+        environment = os.environ | {"MISHAP": "leak@35", "LEAK_WHEN": str(limited := tmp_path / "limited")}
         trainer = subprocess.Popen(arguments, cwd=ROOT, env=environment, stderr=subprocess.PIPE, text=True)
         wait_until(lambda: trainer.poll() is not None or results(tmp_path, "train"))
         memory = psutil.Process(trainer.pid).memory_info()
         cgroup.set_limit(memory.rss - memory.shared + 200e6)
+        limited.touch()  # the run waits for this before it leaks, however busy the machine is
         error = trainer.communicate()[1]
     assert (
         trainer.returncode == 1 and "stopped before the kernel would have killed the run: the cgroup" in error
@@ -104,3 +105,13 @@ def test_a_few_seeded_kills_change_nothing(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     assert "4 kills" in result.stdout
     assert_same_run(tmp_path / "straight", tmp_path / "killed-1")
+
+
+def test_a_stuck_worker_does_not_keep_a_signal_from_stopping_the_run(running, tmp_path):
+    trainer, children = running()
+    children[0].suspend()
+    wait_until(lambda: psutil.Process(trainer.pid).cpu_percent(0.3) < 20)
+    trainer.terminate()
+    trainer.communicate(timeout=60)
+    assert trainer.returncode == 128 + signal.SIGTERM and read_status(tmp_path)["state"] == "interrupted"
+    assert all(gone(child) for child in children)

@@ -7,11 +7,11 @@ import numpy as np
 from recording import record
 
 from drqv2.agent import Batch, DrQV2Agent
-from drqv2.data import feeder
+from drqv2.data import cache, device_replay
 from drqv2.envs import Environment, Step, Wrapper
 
-UPDATE_SECONDS = 0.010
-TASK, EPISODE_STEPS = "cartpole_swingup", 500
+UPDATE_SECONDS, QUEUED_SECONDS = 0.010, 0.003
+EPISODE_STEPS = 500
 
 
 class SleepingAgent(DrQV2Agent):
@@ -19,7 +19,10 @@ class SleepingAgent(DrQV2Agent):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        feeder.stack_channels = lambda frames: frames  # a GPU would do this, as part of its 10 ms
+        # A card would gather and stack the images, as part of the update's time.
+        device_replay.stack_channels = lambda images: images[:, 0]
+        cache.ImageCache.gather = lambda self, indices: (indices, indices)
+        device_replay.same_batch = lambda *batches: True
 
     def act(self, obs: np.ndarray, step: int, eval_mode: bool) -> np.ndarray:
         return np.zeros(self.action_dim, np.float32)
@@ -27,22 +30,41 @@ class SleepingAgent(DrQV2Agent):
     def update(self, batch: Batch, step: int) -> dict[str, Any]:
         start = time.perf_counter()
         time.sleep(UPDATE_SECONDS)
-        slept = time.perf_counter() - start
-        return {"slept": slept} | {f"metric_{index}": batch.reward[index, 0] for index in range(7)}
+        return {"slept": time.perf_counter() - start} | _metrics(batch)
+
+
+class QueuingAgent(SleepingAgent):
+    """An update queues its time and returns, and acting waits for the queue. Evaluation acts for real."""
+
+    busy_until = 0.0
+
+    def act(self, obs: np.ndarray, step: int, eval_mode: bool) -> np.ndarray:
+        if eval_mode:
+            return DrQV2Agent.act(self, obs, step, eval_mode)
+        time.sleep(max(0.0, self.busy_until - time.perf_counter()))
+        return super().act(obs, step, eval_mode)
+
+    def update(self, batch: Batch, step: int) -> dict[str, Any]:
+        self.busy_until = max(self.busy_until, time.perf_counter()) + QUEUED_SECONDS
+        return _metrics(batch)
 
 
 class RecordedFrames(Wrapper):
-    """Plays a recorded episode in place of the simulator and its renderer."""
+    """Plays recorded episodes of a task in place of the simulator and its renderer."""
 
-    def __init__(self, env: Environment) -> None:
+    def __init__(self, env: Environment, task: str, episodes: int = 1) -> None:
         super().__init__(env)
-        (self._frames,) = record(TASK, episodes=1, steps=EPISODE_STEPS)
-        self._steps = 0
+        self._episodes, self._resets = record(task, episodes=episodes, steps=EPISODE_STEPS), 0
 
     def reset(self) -> Step:
-        self._steps = 0
-        return Step(self._frames[0], 0.0, 1.0, False, {}, 0)
+        self._images, self._steps = self._episodes[self._resets % len(self._episodes)], 0
+        self._resets += 1
+        return Step(self._images[0], 0.0, 1.0, False, {}, 0)
 
     def step(self, action: np.ndarray) -> Step:
         self._steps += 1
-        return Step(self._frames[self._steps], 1.0, 1.0, self._steps == EPISODE_STEPS, {}, 2)
+        return Step(self._images[self._steps], 1.0, 1.0, self._steps == EPISODE_STEPS, {}, 2)
+
+
+def _metrics(batch: Batch) -> dict[str, Any]:
+    return {f"metric_{index}": batch.reward[index, 0] for index in range(7)}

@@ -1,21 +1,28 @@
 """What the speed benchmark measures. Each function runs in a fresh process, and returns named figures."""
 
 import csv
+import logging
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import median
+from time import perf_counter
 
 import torch
+from recording import record
 from speed import baseline_training, fast_machine, floor
 from speed.baseline_agent import BaselineAgent
 
+import drqv2
 from drqv2.agent import Batch, stack_channels
 from drqv2.agent.runtime import configure_torch
 from drqv2.build import make_agent, make_environment
 from drqv2.config import Config, compose
 from drqv2.envs import action_size
+from drqv2.evaluation import EvaluationPool, Request
 from drqv2.resources.hardware import Hardware
 
 SCRIPTS = Path(__file__).resolve().parents[1]
@@ -31,7 +38,7 @@ def prepare(overrides: list[str], baseline: bool = False) -> tuple[Config, str]:
         torch.set_num_threads(hardware.threads)
         torch.backends.cudnn.benchmark = True
     else:
-        configure_torch(hardware.device, hardware.threads, config.precision, config.deterministic)
+        configure_torch(hardware.device, hardware.threads, hardware.precision, config.deterministic)
     return config, str(hardware.device)
 
 
@@ -110,20 +117,10 @@ def training(overrides: list[str], baseline: bool, episode_frames: int) -> Figur
 def loop_cost(overrides: list[str]) -> Figures:
     """The share of the time that is not the stand-in's sleep, over 10,000 frames with one snapshot."""
     start, stop = 3_000, 13_000
+    schedule = ["num_seed_frames=2000", f"num_train_frames={stop}", "snapshot.every_frames=7000"]
+    stand_in = _stand_in("SleepingAgent", "cartpole_swingup")
     rows = run_trainer(
-        [
-            *overrides,
-            f"task={fast_machine.TASK}",
-            "device=cpu",
-            "compile=false",
-            f"import_paths=['{SCRIPTS}']",
-            "agent._target_=speed.fast_machine.SleepingAgent",
-            "train_wrappers=[{_target_:speed.fast_machine.RecordedFrames}]",
-            "num_seed_frames=2000",
-            f"num_train_frames={stop}",
-            "eval_every_frames=null",
-            "snapshot.every_frames=7000",
-        ]
+        [*overrides, *stand_in, *schedule, "eval_every_frames=null", "replay.device_cache=true"]
     )
     total, shares = time_spent(rows, start)
     updates_per_row = fast_machine.EPISODE_STEPS / compose(overrides)["agent"]["update_every_steps"]
@@ -131,10 +128,52 @@ def loop_cost(overrides: list[str]) -> Figures:
     return {"cost": 1 - slept} | shares | {"update": shares["update"] - slept}
 
 
+def pipeline(overrides: list[str], baseline: bool) -> Figures:
+    """Frames a second beside a queued update, over 20,000 walker frames and their two evaluations.
+
+    The baseline decodes each batch, and evaluates in one process.
+    """
+    start, stop = 10_000, 30_000
+    ours = ["replay.device_cache=true", "eval_workers=2"]
+    decoding = ["replay.device_cache=false", "replay_buffer_num_workers=4", "eval_workers=1"]
+    overrides = [*overrides, *_stand_in("QueuingAgent", "walker_walk"), *(decoding if baseline else ours)]
+    with tempfile.TemporaryDirectory() as folder:
+        ends = {}
+
+        def on_eval(row: Figures) -> None:
+            ends[row["frame"]] = perf_counter()
+
+        schedule = [f"num_train_frames={stop}", "save_video=false", "threads=1"]
+        logging.getLogger("drqv2").addHandler(logging.NullHandler())
+        drqv2.train(*overrides, *schedule, run_dir=folder, on_eval=on_eval)
+    return {"fps": (stop - start) / (ends[stop] - ends[start])}
+
+
+def evaluation(overrides: list[str], baseline: bool) -> Figures:
+    """Seconds for an evaluation of ten episodes of 100 frames, with one worker or two."""
+    config, device = prepare([*overrides, "episode_frames=100"])
+    makers = partial(make_agent, config), partial(make_environment, config, for_training=False)
+    options = {"frame_stack": config.frame_stack, "device": device, "seed": 1, "skip_diverged": False}
+    with closing(EvaluationPool(*makers, workers=1 if baseline else 2, **options)) as pool:
+        for episodes in (2, 10):  # the first waits for the workers to start
+            start = perf_counter()
+            pool.submit(Request(None, 0, episodes, seed=1))
+            pool.result(wait=True)
+        return {"evaluation": perf_counter() - start}
+
+
+def _stand_in(agent: str, task: str) -> list[str]:
+    record(task, episodes=4, steps=fast_machine.EPISODE_STEPS)  # once, before several processes need it
+    frames = f"[{{_target_:speed.fast_machine.RecordedFrames,task:{task},episodes:4}}]"
+    wrappers = [f"train_wrappers={frames}", f"eval_wrappers={frames}"]
+    machine = ["device=cpu", "compile=false", f"import_paths=['{SCRIPTS}']"]
+    return [f"task={task}", f"agent._target_=speed.fast_machine.{agent}", *wrappers, *machine]
+
+
 def run_trainer(overrides: list[str]) -> list[Figures]:
     """The real command, and its train.csv."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, SCRIPTS.parent / "train.py", *overrides, f"hydra.run.dir='{folder}'"]
+        command = [sys.executable, SCRIPTS.parents[1] / "train.py", *overrides, f"hydra.run.dir='{folder}'"]
         trainer = subprocess.run(command, capture_output=True, text=True)
         if trainer.returncode:
             raise RuntimeError(f"the trainer failed:\n{trainer.stderr}")

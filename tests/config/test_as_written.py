@@ -1,0 +1,111 @@
+"""What the user wrote is what runs, or it is refused by name."""
+
+import re
+
+import pytest
+
+from drqv2 import cli
+from drqv2.config import Config, compose_job
+from drqv2.errors import UserError
+
+TASK = "defaults: [walker_walk, _self_]\nnstep: 5\nbatch_size: 64\n"
+HEADER = "# @package _global_\n"
+
+
+def config(*overrides, **options):
+    return Config.from_values(compose_job(overrides, **options).values)
+
+
+def write(path, text, encoding="utf-8"):
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+
+
+def command(capsys, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        cli.train(arguments)
+    return stop.value.code, "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("start", ["", HEADER, "\ufeff" + HEADER, "---\n" + HEADER, "# mine\n" + HEADER])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_task_file_takes_effect_however_it_starts(tmp_path, start, newline):
+    write(tmp_path / "task/mine.yaml", (start + TASK).replace("\n", newline))
+    found = config("task=mine", config_dir=tmp_path)
+    assert (found.task_name, found.nstep, found.batch_size) == ("walker_walk", 5, 64)
+
+
+def test_the_users_file_wins_over_the_packaged_one(tmp_path):
+    write(tmp_path / "task/walker_walk.yaml", TASK.replace("walker_walk", "walker_run"))
+    assert config("task=walker_walk", config_dir=tmp_path).nstep == 5
+
+
+def test_a_misspelled_key_is_refused_unless_something_refers_to_it(tmp_path):
+    write(tmp_path / "task/mine.yaml", TASK + "batchsize: 32\n")
+    with pytest.raises(UserError, match=r"mine\.yaml sets batchsize.*did you mean batch_size"):
+        config("task=mine", config_dir=tmp_path)
+    assert config("task=mine", "batch_size=${batchsize}", "+note=x", config_dir=tmp_path).batch_size == 32
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_file_that_is_not_utf_8_is_named(tmp_path, encoding):
+    write(tmp_path / "task/mine.yaml", "# café\n" + TASK, encoding)
+    with pytest.raises(UserError, match=r"mine\.yaml.*UTF-8"):
+        config("task=mine", config_dir=tmp_path)
+
+
+@pytest.mark.parametrize("text", ["2026_12_26", "1.10", "010", "1e3", "true"])
+def test_a_name_stays_as_typed(tmp_path, text):
+    write(tmp_path / "task/mine.yaml", f"{TASK}experiment: {text}\nseed: 010\n")
+    from_file = config("task=mine", config_dir=tmp_path)
+    assert (config(f"experiment={text}").experiment, from_file.experiment, from_file.seed) == (text, text, 10)
+
+
+def test_hydras_keys_work():
+    job = compose_job(["dry_run=no", "+hydra.job.env_set.FLAG=on", "+here=${hydra:runtime.output_dir}"])
+    assert (job.values["dry_run"], job.variables, job.values["here"]) == (
+        False,
+        {"FLAG": "on"},
+        str(job.folder),
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ("--config-dir nowhere", "nowhere"),
+        ("--config-path x", "--config-dir"),
+        ("hydra.job.chdir=true", "hydra.job.chdir"),
+        ("+hydra.callbacks.mine._target_=a.B", "hydra.callbacks"),
+        ("hydra.run.dir=", "hydra.run.dir"),
+        ("hydra.run.dir=~nouser/x", "nouser"),
+        ("hydra.sweep.dir=x", "add -m"),
+        ("agent.hidden_dim=1e12", "agent.hidden_dim"),
+        ("replay.memory_gb=1e300", "replay.memory_gb"),
+        ("~agent.lr", "agent.lr"),
+        ("save_snapshot=false snapshot.every_frames=10", "snapshot.every_frames=10 has no effect"),
+        ("eval_every_frames=null num_eval_episodes=3", "num_eval_episodes=3 has no effect"),
+        ("lr=0.1 agent.lr=0.2", "lr=0.1 has no effect"),
+        ("compile=true capture=true", "choose one"),
+    ],
+)
+def test_a_refusal_is_one_line_that_names_the_cause(arguments, named, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    code, printed = command(capsys, *arguments.split())
+    assert code == 1 and named in printed and printed.count("\n") == 1
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("flag", "shown"), [("--hydra-help", "hydra.run.dir"), ("--version", "drqv2 ")])
+def test_flags_that_print(flag, shown, capsys):
+    code, printed = command(capsys, flag)
+    assert code == 0 and shown in printed
+
+
+def test_the_plan_says_how_many_transitions_fit_and_what_would_hold_all(capsys):
+    plan = ["task=cartpole_balance", "dry_run=true"]
+    printed = command(capsys, *plan, "replay.memory_gb=0.1")[1]
+    advice = re.search(
+        r"about [\d,]+ of 550,000 transitions.*(replay.memory_gb=\S+) holds them all", printed
+    )[1]
+    assert re.search(r"GB  550,000 transitions, compressed\n", command(capsys, *plan, advice)[1])

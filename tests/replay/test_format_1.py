@@ -1,0 +1,23 @@
+"""Pickles and models that the first release wrote."""
+
+import pickle
+
+import numpy as np
+from stable_baselines3 import DQN
+
+from tests.replay.format_1.make import HERE, Counter, filled_buffer
+
+
+def test_a_pickled_buffer_gives_the_batches_of_a_new_one():
+    with pickle.loads((HERE / "buffer.pickle").read_bytes()) as stored, filled_buffer() as new:
+        assert len(stored) == len(new) == 10
+        assert all(map(np.array_equal, stored.sample(), new.sample()))
+
+
+def test_a_saved_model_and_its_buffer_go_on_learning():
+    model = DQN.load(HERE / "model.zip", Counter(), learning_starts=0)
+    model.load_replay_buffer(HERE / "model_buffer.pickle")
+    batch = model.replay_buffer.sample(16)
+    assert model.replay_buffer.size() == 20
+    assert np.array_equal(batch.rewards[:, 0], batch.next_observations[:, 1, 0, 0])
+    assert model.learn(8, reset_num_timesteps=False).replay_buffer.size() == 28
