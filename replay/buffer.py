@@ -85,7 +85,7 @@ class ReplayBuffer:
             pool = Pool(store.region, slots, store.decoder, s.num_workers)
         encoder = Encoder(store.references, s.compression_level) if s.compresses else None
         episodes = [OpenEpisode(env, store.region, encoder, s.codec == "raw") for env in range(s.num_envs)]
-        loader = Loader(layout, store.ring, slots, pool)
+        loader = Loader(layout, store, slots, pool)
         self._open_parts: _Parts | None = _Parts(store, slots, pool, loader, encoder, episodes)
 
     @uninterrupted
@@ -155,18 +155,43 @@ class ReplayBuffer:
         episode.is_open = False
 
     @uninterrupted
-    def sample(self) -> Batch:
-        """The next batch. Its pixels are a view of a batch slot, valid until the next call."""
-        return self._parts.loader.sample()
+    def sample(self, importance_exponent: float | None = None) -> Batch:
+        """The next batch. Its pixels are a view of a batch slot, valid until the next call.
+
+        `importance_exponent`, from 0 to 1, is for the weights of a prioritised buffer. The default is 0.4.
+        """
+        weighted = self._weighting(importance_exponent)
+        return Batch(**weighted(self._parts.loader.sample()))
 
     @uninterrupted
-    def draw(self) -> Draw:
+    def draw(self, importance_exponent: float | None = None) -> Draw:
         """Take the next batch as row numbers, for a caller that keeps the images. Nothing is decoded."""
-        return self._parts.loader.draw()
+        draw = self.peek(importance_exponent)
+        self._parts.loader.draw()
+        return draw
 
-    def peek(self) -> Draw:
+    def peek(self, importance_exponent: float | None = None) -> Draw:
         """What `draw` would return, without taking that batch."""
-        return self._parts.loader.peek()
+        rows, fields = self._parts.loader.peek()
+        return Draw(rows, self._weighting(importance_exponent)(fields))
+
+    @uninterrupted
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+        """Set the priorities of a batch's `ids`, from the next batch on. Ids that have left are ignored.
+
+        Raises `ValueError`, and changes nothing, if a priority is negative or not finite.
+        """
+        store, loader = self._parts.store, self._parts.loader
+        if not store.priorities:
+            raise ValueError("this buffer has no priorities: make it with priority_exponent=0.6")
+        loader.discard_prefetch()
+        store.priorities.update(ids, priorities)
+        loader.prefetch()
+
+    def skip_to_batch(self, number: int) -> None:
+        """Go on as if `number` batches had been sampled."""
+        self._parts.loader.discard_prefetch()
+        self._parts.loader.served = number
 
     @property
     def held_rows(self) -> range:
@@ -280,6 +305,16 @@ class ReplayBuffer:
                 "it (a DataLoader needs num_workers=0; the buffer's own num_workers decode in parallel)"
             )
         return self._open_parts
+
+    def _weighting(self, exponent: float | None) -> Callable[[dict[str, Any]], dict[str, Any]]:
+        """A function that raises the `weight` among a batch's fields to this power."""
+        if self.settings.priority_exponent is None:
+            if exponent is not None:
+                raise ValueError("importance_exponent needs a buffer made with a priority_exponent")
+            return dict
+        if not 0 <= (power := 0.4 if exponent is None else exponent) <= 1:
+            raise ValueError(f"importance_exponent must be between 0 and 1, not {exponent!r}")
+        return lambda fields: fields | {"weight": (fields["weight"] ** power).astype(np.float32)}
 
     def _episode(self, env: int) -> OpenEpisode:
         if not 0 <= env < self.settings.num_envs:

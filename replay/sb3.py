@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from replay.buffer import ReplayBuffer
 from replay.core.checks import StepChecks
 from replay.core.layout import Layout
+from replay.core.sampling import Batch
 from replay.core.stacks import StackLayout, without_padding
 from replay.settings import Settings
 from replay.system.interrupts import uninterrupted
@@ -36,6 +37,7 @@ OPTIONS = (
     "memory_bytes",
     "min_episode_steps",
     "num_workers",
+    "priority_exponent",
     "seed",
 )
 _ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
@@ -151,12 +153,28 @@ class FrameReplayBuffer(buffers.ReplayBuffer):
         self.full |= self.pos == 0
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        if self._keywords.get("priority_exponent") is not None:
+            _refuse("sample() with priority_exponent", "the model must call sample_prioritised()")
+        return self._sample(batch_size, env)[0]
+
+    def sample_prioritised(
+        self, batch_size: int, importance_exponent: float, env: VecNormalize | None = None
+    ) -> tuple[ReplayBufferSamples, np.ndarray, torch.Tensor]:
+        """A batch, its ids for `replay.update_priorities`, and its importance weights, (batch_size, 1)."""
+        if batch_size != self.replay.settings.batch_size:  # weights are relative to one batch's largest
+            raise ValueError(f"sample_prioritised needs batch_size={batch_size} in replay_buffer_kwargs too")
+        samples, batch = self._sample(batch_size, env, importance_exponent)
+        return samples, np.asarray(batch.ids), torch.as_tensor(batch.weight, device=self.device)
+
+    def _sample(
+        self, batch_size: int, env: VecNormalize | None, importance_exponent: float | None = None
+    ) -> tuple[ReplayBufferSamples, Batch]:
         if batch_size < 0:
             raise ValueError(f"batch_size must not be negative, but is {batch_size}")
         obs, next_obs = (np.empty((batch_size, *self._stacks.shape), np.uint8) for _ in range(2))
         parts = []
         for start in range(0, max(batch_size, 1), self.replay.settings.batch_size):
-            batch = self.replay.sample()
+            batch = self.replay.sample(importance_exponent)
             for whole, part in ((obs, batch.obs), (next_obs, batch.next_obs)):
                 self._stacks.frames(whole)[start : start + len(part)] = part[: batch_size - start]
             parts.append((batch.action, batch.extras["reward_window"][..., 0], batch.discount, batch.steps))
@@ -176,7 +194,7 @@ class FrameReplayBuffer(buffers.ReplayBuffer):
         ]
         if self.gamma is not None:  # otherwise the model uses its own
             fields.append(powers[steps])
-        return ReplayBufferSamples(*(torch.as_tensor(field, device=self.device) for field in fields))
+        return ReplayBufferSamples(*(torch.as_tensor(field, device=self.device) for field in fields)), batch
 
     def size(self) -> int:
         """Transitions held per environment."""

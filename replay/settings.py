@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,8 @@ class Settings:
     """zstd's. Higher levels save a few percent at most; lower ones encode several times as fast."""
     save_to: str | os.PathLike[str] | None = None
     """Append everything that joins the buffer to files in this folder, for `restore`."""
+    priority_exponent: float | None = None
+    """Draw transitions in proportion to their priority to this power. With None they are drawn uniformly."""
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -82,6 +85,9 @@ class Settings:
 
         if not 0 <= self.discount <= 1:
             raise ValueError(f"discount must be between 0 and 1, not {self.discount!r}")
+        exponent = self.priority_exponent
+        if exponent is not None and not (isinstance(exponent, Real) and 0 <= float(exponent) <= 8):
+            raise ValueError(f"priority_exponent must be None or between 0 and 8, not {exponent!r}")
         if self.codec not in CODECS:
             raise ValueError(f"codec must be one of {CODECS}, not {self.codec!r}")
         if self.codec == "compressed" and self.memory_bytes is None:

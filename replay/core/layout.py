@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from replay.core.sum_tree import level_sizes
 from replay.settings import Settings, Spec
 from replay.system.region import region_bytes
 
@@ -87,6 +88,9 @@ class Layout:
         arrays = {name: ((self.rows, *shape), dtype) for name, (shape, dtype) in self._row.items()}
         waiting = (s.num_envs, self.open_rows)
         arrays |= {f"open/{name}": ((*waiting, *shape), dtype) for name, (shape, dtype) in s.columns.items()}
+        if s.priority_exponent is not None:
+            levels = enumerate(level_sizes(self.rows))
+            arrays |= {f"tree/{level}": ((size,), np.dtype(np.float64)) for level, size in levels}
         return arrays | {
             "open_frames": ((*waiting, s.frame_bytes), byte),
             "open_sizes": (waiting, np.dtype(np.int32)),

@@ -57,7 +57,7 @@ class Ring:
 
     def append(self, run: Run) -> None:
         count, steps = len(run.sizes), len(run.sizes) - run.lead
-        self._make_room(count, steps, run.packed.size)
+        self.make_room(run)
         starts = np.cumsum(run.sizes, dtype=np.int64) - run.sizes
         self._write_frames(run.packed, starts)
 
@@ -84,12 +84,15 @@ class Ring:
         self.transitions += steps
         self.last_users[slot] = self._last_rows[run.env] = self.head - 1
 
-    def _make_room(self, rows: int, steps: int, size: int) -> None:
+    def make_room(self, run: Run) -> range:
+        """Drop the oldest rows until `run` fits, and return them."""
+        rows, steps, size, first = len(run.sizes), len(run.sizes) - run.lead, run.packed.size, self.tail
         while self.transitions + steps > self._capacity:
             self._drop_oldest()
         while self.head - self.tail + rows > self.rows or self.frame_bytes_used + size > self.arena_bytes:
             self._drop_oldest()
             self.shrunken = True
+        return range(first, self.tail)
 
     def _drop_oldest(self) -> None:
         count = int(self.index["run_rows"][self.tail % self.rows])

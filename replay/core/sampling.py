@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from replay.core.priorities import Priorities
 from replay.core.ring import Ring
+from replay.core.transitions import Transitions
 from replay.settings import Settings
 
 
@@ -28,6 +30,10 @@ class Batch:
     extras: dict[str, np.ndarray]
     """Each extra field as `name` at `obs` and `next_name` at `next_obs`. With a window, `action_window`,
     `reward_window`, and `window_mask`, which is false (and the other two are 0) past the episode's end."""
+    ids: np.ndarray | None = None
+    """With priorities: int64 (batch,), for `update_priorities`."""
+    weight: np.ndarray | None = None
+    """With priorities: float32 (batch, 1), the importance weights over the largest in the batch."""
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return iter((self.obs, self.action, self.reward, self.discount, self.next_obs))
@@ -42,44 +48,51 @@ class Draw(NamedTuple):
     """The other fields of the `Batch`, by name."""
 
 
-class Sampler:
+class Sampler(Transitions):
     """Draws batches, several in one pass, because most of a draw's cost is NumPy's for each call.
 
-    Rows are counted here from the start of the ring's oldest lap, so `take(mode="wrap")` finds them without
-    a division. Arrays of rows are (hops, batches, batch_size).
+    Arrays of rows are (hops, batches, batch_size).
     """
 
-    def __init__(self, settings: Settings, ring: Ring) -> None:
-        self._settings, self._ring = settings, ring
+    def __init__(self, settings: Settings, ring: Ring, priorities: Priorities | None = None) -> None:
+        super().__init__(settings, ring)
+        self._priorities = priorities
 
     def draw(self, numbers: range) -> list[Draw]:
         """The batches with these numbers. Each depends on the seed, its number and the contents alone."""
         s, ring = self._settings, self._ring
         randoms = [np.random.default_rng([s.seed, number]) for number in numbers]
-        starts = np.array(self._starts(randoms, candidates=s.batch_size + s.batch_size // 8 + 8))
-        future = self._follow(starts, "ahead", s.nstep)
+        lap, fields = ring.tail - ring.tail % ring.rows, {}
+        if self._priorities:
+            drawn = [self._priorities.draw(random) or self._refuse() for random in randoms]
+            fields["ids"] = np.array([ids for ids, _ in drawn])
+            fields["weight"] = np.array([weights for _, weights in drawn])[..., None]
+            starts = fields["ids"] - lap
+        else:
+            starts = np.array(self._starts(randoms, candidates=s.batch_size + s.batch_size // 8 + 8))
+        future = self.follow(starts, "ahead", s.nstep)
         taken = future[1:] > future[:-1]
         steps = taken.sum(axis=0)
 
-        factors = np.where(taken, s.discount * self._column("discount", future[1:]).astype(np.float64), 1)
-        rewards = np.where(taken, self._column("reward", future[1:]).astype(np.float64), 0)
+        factors = np.where(taken, s.discount * self.column("discount", future[1:]).astype(np.float64), 1)
+        rewards = np.where(taken, self.column("reward", future[1:]).astype(np.float64), 0)
         for hop in range(1, s.nstep):
             rewards[hop] *= factors[hop - 1]
             factors[hop] *= factors[hop - 1]
-        fields = {
-            "action": self._column("action", future[1]),
+        fields |= {
+            "action": self.column("action", future[1]),
             "reward": rewards.sum(axis=0).astype(np.float32).reshape(*starts.shape, 1),
             "discount": factors[-1].astype(np.float32).reshape(*starts.shape, 1),
             "steps": steps.reshape(*starts.shape, 1),
         }
         extras = self._window(starts) if s.window else {}
         for name in s.extra_fields:
-            extras[name], extras[f"next_{name}"] = self._column(name, starts), self._column(name, future[-1])
+            extras[name], extras[f"next_{name}"] = self.column(name, starts), self.column(name, future[-1])
 
         rows = np.empty((len(starts), 2, s.batch_size, s.frame_stack), np.int64)
         for side, newest in enumerate((starts, future[-1])):
-            rows[:, side] = self._follow(newest, "behind", s.frame_stack - 1)[::-1].transpose(1, 2, 0)
-        rows += ring.tail - ring.tail % ring.rows
+            rows[:, side] = self.follow(newest, "behind", s.frame_stack - 1)[::-1].transpose(1, 2, 0)
+        rows += lap
         return [Draw(rows[i], _pick(fields, i) | {"extras": _pick(extras, i)}) for i in range(len(rows))]
 
     def _starts(self, randoms: list[np.random.Generator], candidates: int) -> list[np.ndarray]:
@@ -88,49 +101,27 @@ class Sampler:
         first, held = ring.tail % ring.rows, ring.head - ring.tail
         if candidates < held:
             rows = first + np.array([random.integers(held, size=candidates) for random in randoms])
-            found = [each[valid] for each, valid in zip(rows, self._is_start(rows), strict=True)]
+            found = [each[valid] for each, valid in zip(rows, self.is_start(rows), strict=True)]
             return [
                 starts[:wanted] if len(starts) >= wanted else self._starts([random], 2 * candidates)[0]
                 for starts, random in zip(found, randoms, strict=True)
             ]
-        starts = first + np.flatnonzero(self._is_start(np.arange(first, first + held)))
-        if len(starts):
-            return [random.choice(starts, wanted) for random in randoms]
-        if ring.transitions:
+        starts = first + np.flatnonzero(self.is_start(np.arange(first, first + held)))
+        return [random.choice(starts, wanted) for random in randoms] if len(starts) else self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        if self._ring.transitions:
             raise NothingToSampleError(
                 f"no stored episode has the nstep={self._settings.nstep} steps to sample"
             )
         cause = "no step has been added" if self._settings.sample_unfinished else "no episode has ended"
         raise NothingToSampleError(f"there is nothing to sample: {cause} yet")
 
-    def _is_start(self, rows: np.ndarray) -> np.ndarray:
-        s, ring = self._settings, self._ring
-        future = self._follow(rows, "ahead", s.nstep)
-        valid = (future[1] > rows) & ring.index["is_step"].take(future[1], mode="wrap")
-        if not s.short_windows:
-            cut_short = valid & (future[-1] == future[-2])
-            valid[cut_short] = self._column("discount", future[-1][cut_short]) == 0  # by a termination
-        if s.sample_unfinished:  # steps leave one by one, so the oldest stacks have lost images
-            valid &= self._follow(rows, "behind", s.frame_stack - 1)[-1] >= ring.tail % ring.rows
-        return valid
-
-    def _follow(self, rows: np.ndarray, link: str, hops: int) -> np.ndarray:
-        """The rows reached after 0 to `hops` hops along the episode. At its ends they repeat."""
-        distances, hop = self._ring.index[link], np.add if link == "ahead" else np.subtract
-        path = np.empty((hops + 1, *rows.shape), np.int64)
-        path[0] = rows
-        for i in range(hops):
-            hop(path[i], distances.take(path[i], mode="wrap"), out=path[i + 1])
-        return path
-
-    def _column(self, name: str, rows: np.ndarray) -> np.ndarray:
-        return self._ring.columns[name].take(rows, axis=0, mode="wrap")
-
     def _window(self, starts: np.ndarray) -> dict[str, np.ndarray]:
         """The window's fields as (batches, batch_size, window, ...). In memory, the window axis is outer."""
-        future = np.ascontiguousarray(self._follow(starts, "ahead", self._settings.window).swapaxes(0, 1))
+        future = np.ascontiguousarray(self.follow(starts, "ahead", self._settings.window).swapaxes(0, 1))
         rows, mask = future[:, 1:], future[:, 1:] > future[:, :-1]
-        actions, rewards = self._column("action", rows), self._column("reward", rows)
+        actions, rewards = self.column("action", rows), self.column("reward", rows)
         actions[~mask] = rewards[~mask] = 0
         window = {"action_window": actions, "reward_window": rewards[..., None], "window_mask": mask}
         return {name: values.swapaxes(1, 2) for name, values in window.items()}

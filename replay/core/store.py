@@ -1,6 +1,6 @@
 """What the buffer holds, in memory and on disk, and the ways to put it back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from replay.compression.codec import Decoder, decode_run
 from replay.compression.references import References
 from replay.core.layout import Layout
+from replay.core.priorities import Priorities
 from replay.core.ring import Ring, Run
 from replay.persistence.checkpoint import (
     FORMAT,
@@ -30,6 +31,8 @@ class Store:
         self.ring = Ring(layout, self.region)
         self.decoder = Decoder(self.region)
         self.references = References(layout, self.region, self.ring, self.decoder)
+        is_prioritised = self._settings.priority_exponent is not None
+        self.priorities = Priorities(self._settings, self.ring, self.region) if is_prioritised else None
         self._journal = None
         if self._settings.save_to is not None:
             directory = Path(self._settings.save_to)
@@ -53,7 +56,11 @@ class Store:
             if frames is None:  # restored from disk
                 frames = decode_run(run.packed, run.sizes, self.references[run.generation], size)
             run = run._replace(packed=frames.reshape(-1), sizes=np.full_like(run.sizes, size))
+        if self.priorities:
+            self.priorities.drop(self.ring.make_room(run))
         self.ring.append(run)
+        if self.priorities:
+            self.priorities.admit(range(self.ring.head - len(run.sizes), self.ring.head))
 
     def images(self, rows: np.ndarray) -> np.ndarray:
         images = np.empty((len(rows), self._settings.frame_bytes), np.uint8)
@@ -61,6 +68,16 @@ class Store:
         return images
 
     def checkpoint(self) -> dict[str, Any]:
+        return self._saved_rows() | self._saved_priorities()
+
+    def _saved_priorities(self) -> dict[str, Any]:
+        return {"priorities": self.priorities.state()} if self.priorities else {}
+
+    def _load_priorities(self, saved: Mapping[str, Any]) -> None:
+        if self.priorities:
+            self.priorities.load(saved.get("priorities"))
+
+    def _saved_rows(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "rows": describe_rows(self._settings),
@@ -76,6 +93,9 @@ class Store:
         check_format(directory, checkpoint)
         if checkpoint["rows"] != describe_rows(self._settings):
             raise ReplayMismatchError(f"the replay in {directory} has other fields: {checkpoint['rows']}")
+        exponent = self._settings.priority_exponent
+        if (saved := checkpoint.get("priorities", {}).get("exponent", exponent)) != exponent:
+            raise ReplayMismatchError(f"the replay in {directory} has priority_exponent={saved}")
         self.references.clear()
         self.ring.clear(checkpoint["tail"])
         try:
@@ -92,24 +112,28 @@ class Store:
         except BaseException:
             self.references.clear()
             self.ring.clear()
+            self._load_priorities({})
             raise
+        self._load_priorities(checkpoint)
         self.ring.shrunken, self.references.renewed_at = checkpoint["shrunken"], checkpoint["renewed_at"]
         self.journal.continue_from(segments_of(checkpoint), self.ring.head)
 
     def prune(self, keep: Iterable[Checkpoint]) -> None:
-        checkpoints = [*keep, self.checkpoint()]
+        checkpoints = [*keep, self._saved_rows()]
         self.journal.keep_only({segment.name for c in checkpoints for segment in segments_of(c)})
 
     def contents(self) -> dict[str, Any]:
         """Everything held, as views of the parts of the arrays that are in use."""
         counters = {name: getattr(self.ring, name) for name in Ring.COUNTERS}
-        return {"ring": counters, "renewed_at": self.references.renewed_at, "arrays": self._in_use()}
+        contents = {"ring": counters, "renewed_at": self.references.renewed_at, "arrays": self._in_use()}
+        return contents | self._saved_priorities()
 
     def set_contents(self, contents: dict[str, Any]) -> None:
         vars(self.ring).update(contents["ring"])
         self.references.renewed_at = contents["renewed_at"]
         for name, array in self._in_use().items():
             array[...] = contents["arrays"][name]
+        self._load_priorities(contents)
 
     def _in_use(self) -> dict[str, np.ndarray]:
         ring, arrays = self.ring, self.region.arrays

@@ -62,7 +62,8 @@ class Journal:
             or row - segment.first_row >= self._segment_rows
             or segment.size >= self._segment_bytes
         ):
-            self.directory.mkdir(parents=True, exist_ok=True)
+            if not segment:  # later, a missing folder has been moved, and a new one would split the replay
+                self.directory.mkdir(parents=True, exist_ok=True)
             segment = Segment(row, row, 0)
             (self.directory / segment.name).touch(exist_ok=False)  # never overwrite another buffer's
             self.segments.append(segment)

@@ -64,7 +64,8 @@ class Region:
             if error.errno not in _PROCESS_LIMITS:
                 raise
             limit = _PROCESS_LIMITS[error.errno]
-            message = f"cannot reserve {size / 1e9:.3g} GB for the replay: raise the limit on {limit}"
+            wanted = f"{size / 1e9:.3g} GB for the replay{f' in {directory}' if directory else ''}"
+            message = f"cannot reserve {wanted}: {os.strerror(error.errno)}; raise the limit on {limit}"
             raise OSError(error.errno, message) from error
         if not region.on_disk:
             whole = np.frombuffer(region._map, np.uint8)

@@ -2,10 +2,11 @@
 
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
 from replay.core.layout import Layout
-from replay.core.ring import Ring
-from replay.core.sampling import Batch, Draw, NothingToSampleError, Sampler
+from replay.core.sampling import Draw, NothingToSampleError, Sampler
+from replay.core.store import Store
 from replay.system.region import Region
 from replay.workers.pool import Pool
 
@@ -15,9 +16,11 @@ _MAX_DRAWS_AT_ONCE = 16
 class Loader:
     """Serves batch number `served` next, either decoded (`sample`) or as row numbers (`draw`)."""
 
-    def __init__(self, layout: Layout, ring: Ring, slots: Region, pool: Pool) -> None:
+    def __init__(self, layout: Layout, store: Store, slots: Region, pool: Pool) -> None:
         s = layout.settings
-        self._ring, self._pool, self._sampler = ring, pool, Sampler(s, ring)
+        self._ring, self._pool, self._sampler = store.ring, pool, Sampler(s, store.ring, store.priorities)
+        # With priorities, the next batch is not known until this one's have been updated.
+        self._in_flight = 1 if store.priorities else layout.slots
         self._slots, self._slot_count = slots.arrays, layout.slots
         self._pixel_shape = (2, s.batch_size, s.frame_stack, *s.frame_shape)
         self._draws: deque[Draw] = deque()  # of batches `served`, `served + 1` and so on
@@ -27,17 +30,18 @@ class Loader:
         self._wants_pixels = False  # whether the last batch was decoded
         self.served = 0
 
-    def sample(self) -> Batch:
+    def sample(self) -> dict[str, Any]:
+        """The fields of the next `Batch`."""
         # The last batch's slot is free from here on. Refilling it before waiting keeps the workers busy.
-        while self._decoding < self._slot_count:
+        while self._decoding < self._in_flight:
             self._start_decoding()
-        self._pool.wait(all_but=self._slot_count - 1)
+        self._pool.wait(all_but=self._in_flight - 1)
         obs, next_obs = self._slots["frames"][self._slot].reshape(self._pixel_shape)
         self._slot = (self._slot + 1) % self._slot_count
         self._decoding -= 1
         self._wants_pixels = True
         self.served += 1
-        return Batch(obs=obs, next_obs=next_obs, **self._draws.popleft().fields)
+        return {"obs": obs, "next_obs": next_obs, **self._draws.popleft().fields}
 
     def draw(self) -> Draw:
         self.peek()
@@ -61,7 +65,7 @@ class Loader:
                 self._start_decoding()
 
     def discard_prefetch(self) -> None:
-        """Call before the contents change: no worker may be reading them, and the draws become stale."""
+        """Call before the contents or the priorities change: no worker may be reading them, and the draws become stale."""
         self._pool.wait()
         self._draws.clear()
         self._decoding = self._drawn = 0

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import imageio.v2 as imageio
 import numpy as np
@@ -39,7 +40,7 @@ def test_the_script_scores_and_films_a_run(straight, tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     assert "cartpole_balance at frame 160" in result.stdout and "95% interval" in result.stdout
     header, *rows = (tmp_path / "a/b.csv").read_text().splitlines()
-    assert header == "snapshot,task,frame,seed,episode,episode_reward" and len(rows) == 3
+    assert header == "snapshot,task,frame,seed,episode,episode_reward,group,train_seed" and len(rows) == 3
     assert imageio.mimread(tmp_path / "cartpole_balance_160.gif")[0].shape[:2] == (256, 256)
 
 
@@ -139,8 +140,13 @@ def test_the_interval_is_students():
     )
 
 
-def test_upstreams_snapshot_scores_what_it_scored_there(reference, tmp_path):
-    rows = evaluated(tmp_path, f"snapshot={reference / 'upstream_run'}", "episodes=5", "seed=1")
+def test_upstreams_snapshot_scores_what_it_scored_there(reference, tmp_path, monkeypatch):
+    # The last bit of an action can decide an episode, so the kernels must be those that upstream's run had.
+    if "AuthenticAMD" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("the reference returns come from MKL's kernels for AMD processors")
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "avx2")
+    rows = evaluated(tmp_path, f"snapshot={reference / 'upstream_run'}", "episodes=5", "eval_workers=2")
     assert {(row["task"], row["frame"]) for row in rows} == {("cartpole_balance", "90000")}
     returns = [float(row["episode_reward"]) for row in rows]
     assert returns == pytest.approx([993.0, 992.5, 995.4, 993.7, 874.1], abs=0.05)

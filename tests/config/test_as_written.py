@@ -62,7 +62,7 @@ def test_a_name_stays_as_typed(tmp_path, text):
 
 
 def test_hydras_keys_work():
-    job = compose_job(["dry_run=no", "+hydra.job.env_set.FLAG=on", "+here=${hydra:runtime.output_dir}"])
+    job = compose_job(["dry_run=False", "+hydra.job.env_set.FLAG=on", "+here=${hydra:runtime.output_dir}"])
     assert (job.values["dry_run"], job.variables, job.values["here"]) == (
         False,
         {"FLAG": "on"},
@@ -82,6 +82,7 @@ def test_hydras_keys_work():
         ("hydra.sweep.dir=x", "add -m"),
         ("agent.hidden_dim=1e12", "agent.hidden_dim"),
         ("replay.memory_gb=1e300", "replay.memory_gb"),
+        ("dry_run=no", "dry_run must be true or false"),
         ("~agent.lr", "agent.lr"),
         ("save_snapshot=false snapshot.every_frames=10", "snapshot.every_frames=10 has no effect"),
         ("eval_every_frames=null num_eval_episodes=3", "num_eval_episodes=3 has no effect"),

@@ -44,7 +44,7 @@ def test_a_forked_child_is_refused_and_the_parent_keeps_its_data(options, use):
 @pytest.mark.parametrize(("limit", "named"), [("RLIMIT_AS", "ulimit -v"), ("RLIMIT_FSIZE", "ulimit -f")])
 def test_a_process_limit_is_named(limit, named):
     script = (
-        "import resource, replay\n"
+        "import resource, replay.buffer\n"
         "mapped = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()\n"
         f"resource.setrlimit(resource.{limit}, [10**8 + mapped * ({limit!r} == 'RLIMIT_AS')] * 2)\n"
         "replay.ReplayBuffer(20_000, (3, 84, 84), (1,))"

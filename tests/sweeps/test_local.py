@@ -156,7 +156,7 @@ def test_the_memory_of_jobs_at_once_is_counted_together(tmp_path, monkeypatch, c
         (["+agent.no_such_key=1", "seed=1,2"], "no_such_key.*in the job cartpole_balance_seed1"),
         (["camera=0,nowhere"], "not one of this task's cameras"),
         (["hydra/launcher=local", "hydra.launcher.max_jobs=0"], "max_jobs must be"),
-        (["hydra/launcher=submitit_local"], "use hydra/launcher=local"),
+        (["hydra/launcher=submitit_local", "hydra.launcher.mem_gb=3"], "hydra.launcher.mem_gb"),
     ],
 )
 def test_nothing_starts_if_anything_is_wrong(tmp_path, overrides, cause):
