@@ -1,38 +1,42 @@
 defaults:
   - _self_
   - task: quadruped_walk
+  - agent: null
   - sweep: null
   - preset: null
 
 # The task. Its file in task/ also sets task_name, num_train_frames and stddev_schedule.
-frame_stack: 3
-action_repeat: 2
-image_size: 84
-camera: null # an index or a name; null is the paper's
+frame_stack: 3 # images in an observation
+action_repeat: 2 # frames, which are simulator steps, for each action
+image_size: 84 # the height and width, in pixels
+camera: null # an index or a name, or a [list] for several views; null is the paper's
+proprio: false # low-dimensional observations to add: a [list] of names, or true for all
+env: # +env._target_=module.function names a factory of your own, which gets the other keys
+  kwargs: {} # for gymnasium.make, with task=gym/ID
 episode_frames: null # null is the task's own time limit
 train_wrappers: [] # each {_target_: a drqv2.envs.Wrapper, ...its keys}
-eval_wrappers: []
+eval_wrappers: [] # the same, for evaluation
 skip_diverged_episodes: false # end an episode whose physics diverges and go on, instead of stopping
 
 # Learning
-seed: 1
-discount: 0.99
-nstep: 3
-batch_size: 256
-num_seed_frames: 4000
-lr: 1e-4
-feature_dim: 50
+seed: 1 # of the environment, the weights, the noise and the replay
+discount: 0.99 # for each step
+nstep: 3 # steps in a return
+batch_size: 256 # transitions in an update
+num_seed_frames: 4000 # updates begin after these
+lr: 1e-4 # Adam's learning rate
+feature_dim: 50 # the width of the actor's and the critic's trunks
 agent:
   _target_: drqv2.DrQV2Agent
   device: ${device}
   lr: ${lr}
   feature_dim: ${feature_dim}
-  hidden_dim: 1024
-  critic_target_tau: 0.01
-  update_every_steps: 2
-  num_expl_steps: 2000
+  hidden_dim: 1024 # the width of the actor's and the critic's heads
+  critic_target_tau: 0.01 # how far the target critic moves at each update
+  update_every_steps: 2 # steps between updates
+  num_expl_steps: 2000 # steps with uniformly random actions
   stddev_schedule: ${stddev_schedule}
-  stddev_clip: 0.3
+  stddev_clip: 0.3 # the bound on the noise inside an update
   use_tb: ${use_tb}
   encoder: # give these keys of their own like so: +agent.encoder.channels=16
     _target_: drqv2.agent.Encoder
@@ -40,8 +44,16 @@ agent:
     _target_: drqv2.agent.RandomShift
 import_paths: [] # folders in which to look for a _target_; --config-dir is added
 
+# Starting from earlier work
+init_from: null # a run folder, a snapshot or a policy to take the first weights from
+init_parts: null # which parts to take, such as [encoder]; null is all that it has
+freeze: [] # parts that do not learn
+demos:
+  path: null # a folder of episodes as npz files
+  fraction: 0.5 # their share of each batch
+
 # Replay
-replay_buffer_size: 1000000
+replay_buffer_size: 1000000 # transitions held
 replay_buffer_num_workers: auto # processes that decode batches; auto follows the job's cores
 replay:
   codec: compressed # or raw
@@ -50,42 +62,46 @@ replay:
   device_cache: auto # keep raw frames on the agent's device; auto does on CUDA if they fit
   extra_fields: [] # names from the environment's extras, such as physics_state
   window: 0 # also sample this many consecutive actions and rewards
+  priority_exponent: null # draw in proportion to the TD error to this power, such as 0.6; null is uniform
+  importance_exponent: 0.4 # of the importance weights that correct for priorities
 
 # Evaluation
-eval_every_frames: 10000
-num_eval_episodes: 10
+eval_every_frames: 10000 # null for no evaluation
+num_eval_episodes: 10 # in each evaluation
 eval_process: auto # true, false, or auto: when there are cores to spare
 eval_workers: auto # processes that play an evaluation's episodes side by side
 
 # Output
-experiment: exp
-use_tb: true
-save_video: true
-save_train_video: false
+experiment: exp # a name by which reports and trackers group runs
+use_tb: true # write TensorBoard's log
+loggers: [] # trackers: wandb, mlflow, or {_target_: a class of your own}
+save_video: true # film each evaluation's first episode
+save_train_video: false # film training episodes as the agent sees them
 max_videos: null # of each kind, spread evenly over the run; null films every time
 
 # Snapshots
-save_snapshot: true
+save_snapshot: true # false saves nothing to resume from
 resume: null # a run folder
 snapshot:
   every_frames: 100000 # or every_minutes, whichever comes first
-  every_minutes: 10
+  every_minutes: 10 # or every_frames
   replay: keep # keep, drop (when the run completes) or never (do not save it)
   replay_dir: null # scratch space for the saved replay; null is the run folder
   every_policy: false # keep the policy of every evaluation
+  best_by: episode_reward # the column of eval.csv that chooses the best policy; or success
   refill_replay: false # if the saved replay is lost, go on from the weights and collect a new one
 
 # The machine
-device: auto
+device: auto # auto is CUDA if there is a card
 threads: auto # torch's CPU threads; auto is the CPUs this job was given
 gpu_share: 1.0 # the fraction of the card's memory that this run may plan on
 software_rendering: false # let a cluster's GPU job render on the CPU, where the card offers no EGL
 precision: auto # fp32, tf32 or bf16; auto is tf32 on CUDA and fp32 on a CPU
 capture: auto # replay the update and acting as CUDA graphs; auto does on CUDA
-compile: false
-deterministic: false
+compile: false # run the update through torch.compile
+deterministic: false # use only CUDA kernels that repeat bit for bit
 overlap_env: true # step the environment while the update runs
-dry_run: false
+dry_run: false # print the plan and stop
 
 hydra:
   run:

@@ -1,11 +1,12 @@
-"""DrQ-v2 itself: tensors in, tensors out. Names load on first use, so that schedules need no torch."""
+"""The agents: tensors in, tensors out. Names load on first use, so that schedules need no torch."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from drqv2.agent.agent import DrQV2Agent
+    from drqv2.agent.agent import DrQV2Agent, summarise
     from drqv2.agent.augmentation import RandomShift
+    from drqv2.agent.drm import DrMAgent
     from drqv2.agent.interface import Agent, Batch, stack_channels
     from drqv2.agent.networks import Actor, Critic, Encoder
     from drqv2.agent.optimizer import Adam, minimize
@@ -16,14 +17,16 @@ __all__ = [
     "Agent",
     "Batch",
     "Critic",
+    "DrMAgent",
     "DrQV2Agent",
     "Encoder",
     "RandomShift",
     "minimize",
     "stack_channels",
+    "summarise",
 ]
 
-_MODULES = ("interface", "networks", "augmentation", "optimizer", "agent")
+_MODULES = ("interface", "networks", "augmentation", "optimizer", "agent", "drm")
 
 
 def __getattr__(name: str) -> Any:

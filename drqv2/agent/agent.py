@@ -11,10 +11,10 @@ from torch.nn.functional import mse_loss
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from drqv2.agent.augmentation import RandomShift
+from drqv2.agent.augmentation import RandomShift, for_each_view
 from drqv2.agent.capture import CapturedStep, Tensors
 from drqv2.agent.compilation import CompiledUpdate, Update
-from drqv2.agent.interface import Batch
+from drqv2.agent.interface import IMPORTANCE_WEIGHT, TD_ERROR, Batch
 from drqv2.agent.networks import Actor, Critic, Encoder, evaluating
 from drqv2.agent.noise import entropy, log_probability, noisy
 from drqv2.agent.optimizer import Adam, call_frozen, minimize
@@ -34,6 +34,8 @@ class DrQV2Agent(nn.Module):
         stddev_clip: The bound on the noise that is added to actions inside an update.
         encoder: Takes `obs_shape`, and returns a module with a `repr_dim`. The default is `Encoder`.
         augmentation: Returns a module that maps a batch of observations to one of the same shape.
+        views: The number of cameras in an observation. Each is augmented on its own.
+        proprio_dim: The length of the low-dimensional observation, which joins the features after the trunk.
 
     Raises:
         UserError: If the schedule cannot be parsed, or the images are too small for the encoder.
@@ -55,6 +57,8 @@ class DrQV2Agent(nn.Module):
         use_tb: bool = True,  # upstream's key; the metrics are cheap, so they are always computed
         encoder: Callable[[tuple[int, ...]], Any] | None = None,  # a module with `repr_dim`
         augmentation: Callable[[], nn.Module] | None = None,
+        views: int = 1,
+        proprio_dim: int = 0,
     ) -> None:
         super().__init__()
         self.device = torch.device(device)
@@ -64,6 +68,7 @@ class DrQV2Agent(nn.Module):
         self.update_every_steps = update_every_steps
         self.stddev = parse_schedule(stddev_schedule)
         self.stddev_clip = stddev_clip
+        self.views, self.proprio_dim = views, proprio_dim
         self.bf16 = False
         self.compiled_learn: Update | None = None
         self.captured: dict[str, CapturedStep] = {}
@@ -72,8 +77,8 @@ class DrQV2Agent(nn.Module):
         with torch.device("meta" if self.device.type == "meta" else "cpu"):
             self.augmentation = (augmentation or RandomShift)()
             self.encoder: Any = (encoder or Encoder)(tuple(obs_shape))
-            self.actor = Actor(self.encoder.repr_dim, self.action_dim, feature_dim, hidden_dim)
-            self.critic = Critic(self.encoder.repr_dim, self.action_dim, feature_dim, hidden_dim)
+            sizes = self.encoder.repr_dim, self.action_dim, feature_dim, hidden_dim, proprio_dim
+            self.actor, self.critic = Actor(*sizes), Critic(*sizes)
             self.critic_target = copy.deepcopy(self.critic).requires_grad_(False)
         self.to(self.device)
         self.encoder_opt = Adam(self.encoder.parameters(), lr)
@@ -92,51 +97,67 @@ class DrQV2Agent(nn.Module):
         }
 
     @torch.no_grad()
-    def act(self, obs: np.ndarray, step: int, eval_mode: bool) -> np.ndarray:
+    def act(self, obs: Any, step: int, eval_mode: bool) -> np.ndarray:
         if not eval_mode and step < self.num_expl_steps:
             return torch.empty(self.action_dim, device=self.device).uniform_(-1, 1).cpu().numpy()
-        batch = torch.tensor(obs[None], device=self.device)
+        arrays = dict(zip(("obs", "proprio"), obs, strict=True)) if self.proprio_dim else {"obs": obs}
+        inputs = {name: torch.tensor(array[None], device=self.device) for name, array in arrays.items()}
         if eval_mode:
-            return self.mean_action(batch)[0].cpu().numpy()
+            return self.mean_action(*inputs.values())[0].cpu().numpy()
         explore = self.captured.get("act", self._explore)
-        return explore({"obs": batch, "stddev": self._stddev_at(step)})["action"].to("cpu", copy=True).numpy()
+        return explore(inputs | {"stddev": self.stddev_at(step)})["action"].to("cpu", copy=True).numpy()
 
-    def mean_action(self, obs: Tensor) -> Tensor:
+    def mean_action(self, obs: Tensor, proprio: Tensor | None = None) -> Tensor:
         with evaluating(self.encoder):
-            return self.actor(self.encoder(obs))
+            return self.actor(self._joined(self.encoder(obs), proprio))
+
+    def stddev_at(self, step: int) -> Tensor:
+        """The noise's deviation, as a tensor, so that it is not a constant in a captured graph."""
+        return torch.full((), self.stddev(step), device=self.device)
 
     def update(self, batch: Batch, step: int) -> Metrics:
-        stddev = self._stddev_at(step)
+        stddev = self.stddev_at(step)
         if captured := self.captured.get("update"):
             extras = {f"extras.{name}": tensor for name, tensor in batch.extras.items()}
             return captured(dict(zip(Batch._fields, batch[:5], strict=False), stddev=stddev, **extras))
         return (self.compiled_learn or self.learn)(batch, stddev)
 
     def learn(self, batch: Batch, stddev: Tensor) -> Metrics:
-        h = self.encode(batch.obs)
-        with torch.no_grad():
-            next_h = self.encode(batch.next_obs)
+        h, next_h = self.encode_batch(batch)
         critic_metrics = self.update_critic(batch, h, next_h, stddev)
         actor_metrics = self.update_actor(h.detach(), stddev)
         self.update_target()
-        metrics = {"batch_reward": batch.reward, **critic_metrics, **actor_metrics}
-        return {name: value.detach().mean() for name, value in metrics.items()}
+        return summarise({"batch_reward": batch.reward, **critic_metrics, **actor_metrics})
+
+    def encode_batch(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """What the actor and the critic take, for `obs` and, without a gradient, for `next_obs`."""
+        h = self._joined(self.encode(batch.obs), batch.extras.get("proprio"))
+        with torch.no_grad():
+            return h, self._joined(self.encode(batch.next_obs), batch.extras.get("next_proprio"))
 
     def encode(self, obs: Tensor) -> Tensor:
-        obs = self.augmentation(obs)
+        obs = for_each_view(self.augmentation, obs, self.views)
         if not self.bf16:
             return self.encoder(obs)
         # The encoder alone: it is most of the work, and bf16 would round a value of 100 to the nearest 0.5.
         with torch.autocast(self.device.type, torch.bfloat16):
             return self.encoder(obs).float()
 
+    def target_value(self, next_h: Tensor, stddev: Tensor) -> Tensor:
+        next_action = noisy(self.actor(next_h), stddev, self.stddev_clip)
+        return torch.minimum(*self.critic_target(next_h, next_action))
+
     def critic_loss(self, batch: Batch, h: Tensor, next_h: Tensor, stddev: Tensor) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
-            next_action = noisy(self.actor(next_h), stddev, self.stddev_clip)
-            y = batch.reward + batch.discount * torch.minimum(*self.critic_target(next_h, next_action))
+            y = batch.reward + batch.discount * self.target_value(next_h, stddev)
         q1, q2 = self.critic(h, batch.action)
-        loss = mse_loss(q1, y) + mse_loss(q2, y)
-        return loss, {"critic_target_q": y, "critic_q1": q1, "critic_q2": q2, "critic_loss": loss}
+        metrics = {"critic_target_q": y, "critic_q1": q1, "critic_q2": q2}
+        if (weight := batch.extras.get(IMPORTANCE_WEIGHT)) is None:
+            loss = mse_loss(q1, y) + mse_loss(q2, y)
+        else:
+            loss = (weight * ((q1 - y) ** 2 + (q2 - y) ** 2)).mean()
+            metrics[TD_ERROR] = ((q1 - y).abs() + (q2 - y).abs()) / 2
+        return loss, metrics | {"critic_loss": loss}
 
     def update_critic(self, batch: Batch, h: Tensor, next_h: Tensor, stddev: Tensor) -> Metrics:
         loss, metrics = self.critic_loss(batch, h, next_h, stddev)
@@ -183,16 +204,23 @@ class DrQV2Agent(nn.Module):
         for name, value in state.items():
             getattr(self, name).load_state_dict(value)
 
-    def _stddev_at(self, step: int) -> Tensor:
-        """As a tensor, the deviation is an input of a compiled or captured graph, not a constant in it."""
-        return torch.full((), self.stddev(step), device=self.device)
+    def _joined(self, h: Tensor, proprio: Tensor | None) -> Tensor:
+        return torch.cat([h, proprio], dim=1) if self.proprio_dim and proprio is not None else h
 
     def _explore(self, inputs: Tensors) -> Tensors:
-        return {"action": noisy(self.mean_action(inputs["obs"])[0], inputs["stddev"])}
+        observed = (tensor for name, tensor in inputs.items() if name != "stddev")
+        return {"action": noisy(self.mean_action(*observed)[0], inputs["stddev"])}
 
     def _learn_from_tensors(self, inputs: Tensors) -> Metrics:
         extras = {key.removeprefix("extras."): inputs[key] for key in inputs if key.startswith("extras.")}
         return self.learn(Batch._make([*map(inputs.get, Batch._fields[:5]), extras]), inputs["stddev"])
+
+
+def summarise(metrics: Metrics) -> Metrics:
+    """Each metric's mean. The TD errors stay one for each transition, because they become its priority."""
+    return {
+        name: each.detach() if name == TD_ERROR else each.detach().mean() for name, each in metrics.items()
+    }
 
 
 def _is_plain(value: Any) -> bool:

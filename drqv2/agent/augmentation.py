@@ -33,3 +33,12 @@ def padded_crop(images: Tensor, corners: Tensor, pad: int) -> Tensor:
     rows = rows + height * torch.arange(batch, device=images.device)[:, None]
     starts = rows * (width + 2 * pad) + corners[:, 1:]
     return runs.index_select(0, starts.flatten()).view(batch, height, width, channels).permute(0, 3, 1, 2)
+
+
+def for_each_view(augmentation: nn.Module, obs: Tensor, views: int) -> Tensor:
+    """Augment each camera's stack on its own. The channels run over time, then cameras, then colours."""
+    if views == 1:
+        return augmentation(obs)
+    stacks = obs.unflatten(1, (-1, views, 3)).unbind(2)
+    changed = [augmentation(stack.flatten(1, 2)).unflatten(1, (-1, 3)) for stack in stacks]
+    return torch.stack(changed, dim=2).flatten(1, 3).contiguous(memory_format=torch.channels_last)

@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# With prioritised replay, `Batch.extras` has the first, and `update` returns the second. Both are (batch, 1).
+IMPORTANCE_WEIGHT, TD_ERROR = "importance_weight", "td_error"
+
 
 class Batch(NamedTuple):
     """Transitions on the agent's device, valid until the next update."""
@@ -25,8 +28,11 @@ class Agent(Protocol):
 
     update_every_steps: int
 
-    def act(self, obs: np.ndarray, step: int, eval_mode: bool) -> np.ndarray:
-        """A float32 action in [-1, 1] for one uint8 observation. With `eval_mode`, nothing is drawn."""
+    def act(self, obs: Any, step: int, eval_mode: bool) -> np.ndarray:
+        """A float32 action in [-1, 1]. With `eval_mode`, nothing is drawn.
+
+        `obs` is one uint8 observation, or the pair (pixels, proprio) if the run has `proprio`.
+        """
 
     def update(self, batch: Batch, step: int) -> dict[str, Tensor]:
         """Learn from one batch. The metrics are 0-d tensors on the device, valid until the next update."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -44,10 +45,12 @@ class Encoder(nn.Module):
 class Actor(nn.Module):
     """Features to the mean action."""
 
-    def __init__(self, repr_dim: int, action_dim: int, feature_dim: int, hidden_dim: int) -> None:
+    def __init__(
+        self, repr_dim: int, action_dim: int, feature_dim: int, hidden_dim: int, proprio_dim: int = 0
+    ) -> None:
         super().__init__()
-        self.trunk = trunk(repr_dim, feature_dim)
-        self.policy = mlp(feature_dim, hidden_dim, action_dim)
+        self.trunk = trunk(repr_dim, feature_dim, proprio_dim)
+        self.policy = mlp(feature_dim + proprio_dim, hidden_dim, action_dim)
 
     def forward(self, h: Tensor) -> Tensor:
         return torch.tanh(self.policy(self.trunk(h)))
@@ -56,19 +59,30 @@ class Actor(nn.Module):
 class Critic(nn.Module):
     """Features and an action to two estimates of its value."""
 
-    def __init__(self, repr_dim: int, action_dim: int, feature_dim: int, hidden_dim: int) -> None:
+    def __init__(
+        self, repr_dim: int, action_dim: int, feature_dim: int, hidden_dim: int, proprio_dim: int = 0
+    ) -> None:
         super().__init__()
-        self.trunk = trunk(repr_dim, feature_dim)
-        self.Q1 = mlp(feature_dim + action_dim, hidden_dim, 1)
-        self.Q2 = mlp(feature_dim + action_dim, hidden_dim, 1)
+        self.trunk = trunk(repr_dim, feature_dim, proprio_dim)
+        self.Q1 = mlp(feature_dim + proprio_dim + action_dim, hidden_dim, 1)
+        self.Q2 = mlp(feature_dim + proprio_dim + action_dim, hidden_dim, 1)
 
     def forward(self, h: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         inputs = torch.cat([self.trunk(h), action], dim=-1)
         return self.Q1(inputs), self.Q2(inputs)
 
 
-def trunk(repr_dim: int, feature_dim: int) -> nn.Sequential:
-    layers = nn.Sequential(Linear(repr_dim, feature_dim), nn.LayerNorm(feature_dim), nn.Tanh())
+class TrunkWithProprio(nn.Sequential):
+    """Its input is the encoder's features and then the proprioception, which passes through unchanged."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        repr_dim: Any = self[0].in_features
+        return torch.cat([super().forward(input[:, :repr_dim]), input[:, repr_dim:]], dim=-1)
+
+
+def trunk(repr_dim: int, feature_dim: int, proprio_dim: int = 0) -> nn.Sequential:
+    kind = TrunkWithProprio if proprio_dim else nn.Sequential
+    layers = kind(Linear(repr_dim, feature_dim), nn.LayerNorm(feature_dim), nn.Tanh())
     return layers.apply(init_orthogonal)
 
 

@@ -70,6 +70,12 @@ class Adam(nn.Module, Optimizer):  # type: ignore[misc]
         for group in self.param_groups:
             group["lr"] = lr
 
+    def restart(self) -> None:
+        """Forget the moments and the count of steps, in place, so that a captured update goes on."""
+        for state in self.state.values():
+            for tensor in state.values():
+                tensor.zero_()
+
     def step(  # type: ignore[override]
         self, gradients: Sequence[Tensor] | Callable[[], Any] | None = None, closure: Any = None
     ) -> Any:

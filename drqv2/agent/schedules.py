@@ -1,15 +1,29 @@
-"""How much exploration noise there is at each step."""
+"""Values that change with the step, such as the exploration noise."""
 
 import math
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from drqv2.errors import UserError
 
 
-def parse_schedule(spec: str | float) -> Callable[[int], float]:
+def parse_schedule(spec: str | float, key: str = "stddev_schedule") -> Callable[[int], float]:
     """Read a number, `linear(a,b,T)` or `step_linear(a,b,T1,c,T2)` as a function of the step."""
+    return partial(_piecewise_linear, *segments(spec, key))
+
+
+def evaluate_on_device(levels: list[float], durations: list[float], step: Any) -> Any:
+    """A schedule's `segments` at a step that is a tensor, without reading the tensor."""
+    value = 0 * step + levels[0]
+    for start, end, duration in zip(levels, levels[1:], durations, strict=False):
+        value, step = value + (end - start) * (step / duration).clamp(0, 1), step - duration
+    return value
+
+
+def segments(spec: str | float, key: str = "stddev_schedule") -> tuple[list[float], list[float]]:
+    """The levels that a schedule passes through, and the steps from each to the next."""
     call = re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", str(spec))
     name, arguments = call.groups() if call else (None, str(spec))
     try:
@@ -25,14 +39,12 @@ def parse_schedule(spec: str | float) -> Callable[[int], float]:
         case "step_linear", [a, b, t1, c, t2]:
             levels, durations = [a, b, c], [t1, t2]
         case _:
-            raise UserError(
-                f"stddev_schedule {spec!r} is not a number, linear(a,b,T) or step_linear(a,b,T1,c,T2)"
-            )
+            raise UserError(f"{key} {spec!r} is not a number, linear(a,b,T) or step_linear(a,b,T1,c,T2)")
     if not all(0 <= level < math.inf for level in levels):
-        raise UserError(f"stddev_schedule {spec!r} has a deviation that is negative or not finite")
+        raise UserError(f"{key} {spec!r} has a value that is negative or not finite")
     if not all(0 < duration < math.inf for duration in durations):
-        raise UserError(f"stddev_schedule {spec!r} has a duration that is not a positive number of steps")
-    return partial(_piecewise_linear, levels, durations)
+        raise UserError(f"{key} {spec!r} has a duration that is not a positive number of steps")
+    return levels, durations
 
 
 def _piecewise_linear(levels: list[float], durations: list[float], step: float) -> float:

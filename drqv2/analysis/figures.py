@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from drqv2.analysis.aggregate_figures import aggregate_figure, improvement_figure, intervals_figure
 from drqv2.analysis.drawing import STYLE
 from drqv2.analysis.study import Study
-from drqv2.analysis.task_figures import returns_figure, task_figure
+from drqv2.analysis.task_figures import returns_figure, success_figure, task_figure
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,8 @@ def save_figures(study: Study, folder: Path) -> Pictures:
         names.add(name)
         for kind, draw_task in (("task", task_figure), ("returns", returns_figure)):
             pictures[kind, task] = _save(partial(draw_task, study, task), folder / f"{kind}_{name}")
+        success = partial(success_figure, study, task) if study.has_success(task) else None
+        pictures["success", task] = _save(success, folder / f"success_{name}")
     return pictures
 
 

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from drqv2.config import learning_settings, paper_config
+from drqv2.config.experiment import drm_settings
+from drqv2.config.schema import DRM, DRQV2
 
 RunConfig = Mapping[str, Any]  # resolved, as in a run's config.yaml
 Settings = dict[str, Any]  # by dotted key
@@ -45,7 +47,7 @@ def group_configs(configs: Sequence[RunConfig]) -> list[ConfigGroup]:
                 for key, value in changes.items()
                 if any((key, value) not in other.items() for other, _ in cover)
             }
-            name = f"{experiment} {describe(own)}" if own else experiment
+            name = f"{experiment} {describe(own)}".strip()
             groups.append(ConfigGroup(name, changes, sorted(indices)))
     return sorted(groups, key=lambda group: group.name)
 
@@ -56,12 +58,30 @@ def experiment_name(config: RunConfig) -> str:
 
 def changes_from_paper(config: RunConfig) -> Settings:
     """Return the learning settings in which a run differs from the paper's run on the same task."""
-    ours, paper = learning_settings(config), _paper_settings(str(config["task_name"]))
+    ours, paper = _settings(config), _paper_settings(str(config["task_name"]))
     return {key: ours.get(key) for key in sorted(paper | ours) if ours.get(key) != paper.get(key)}
 
 
 def describe(changes: Settings) -> str:
-    return " ".join(f"{key}={value}" for key, value in changes.items())
+    shown = {key: value for key, value in changes.items() if (key, value) != ("agent", None)}
+    return " ".join(f"{key}={value}" for key, value in shown.items())
+
+
+def agent_name(config: RunConfig) -> str:
+    """As `agent=` spells it, or else the class's path."""
+    target = str(config["agent"].get("_target_"))
+    return "drqv2" if target in DRQV2 else "drm" if target == DRM else target
+
+
+def _settings(config: RunConfig) -> Settings:
+    """The learning settings. DrM's own defaults, which differ by task, are the one setting `agent=drm`."""
+    settings = learning_settings(config)
+    if agent_name(config) != "drm":
+        return settings
+    defaults = drm_settings(str(config["task_name"]))
+    return {"agent": "drm"} | {
+        key: value for key, value in settings.items() if defaults.get(key, ...) != value
+    }
 
 
 @functools.cache
@@ -71,7 +91,7 @@ def _paper_settings(task: str) -> Settings:
 
 def _fewest_groups(configs: dict[int, RunConfig]) -> list[tuple[Settings, set[int]]]:
     """Cover the configs greedily with sets of changes. Among equals the smallest set wins."""
-    settings = {index: learning_settings(config) for index, config in configs.items()}
+    settings = {index: _settings(config) for index, config in configs.items()}
     changed = {index: changes_from_paper(config) for index, config in configs.items()}
     keys = sorted({key for changes in changed.values() for key in changes})
     # An override can be a change on one task and the paper's value on another, hence the second kind.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from drqv2.analysis.curves import Curve, Seeds
-from drqv2.analysis.grouping import Settings, group_configs
+from drqv2.analysis.grouping import Settings, agent_name, group_configs
 from drqv2.analysis.runs import Run
 from drqv2.config import normalize_overrides
 from drqv2.config.composition import hydra_context
@@ -29,9 +29,15 @@ class Group:
         return [run for run in self.runs if run.task == task]
 
     def returns(self, task: str, by_hour: bool = False) -> Seeds:
+        return self._by_seed(task, "returns_by_hour" if by_hour else "returns")
+
+    def success(self, task: str) -> Seeds:
+        return self._by_seed(task, "success")
+
+    def _by_seed(self, task: str, curve: str) -> Seeds:
         seeds: dict[str, list[Curve]] = {}
         for run in self.on(task):
-            seeds.setdefault(run.seed, []).append(run.returns_by_hour if by_hour else run.returns)
+            seeds.setdefault(run.seed, []).append(getattr(run, curve))
         return list(seeds.values())
 
 
@@ -72,7 +78,7 @@ def _typed_settings(choice: str) -> Settings:
 
 
 def _has(run: Run, wanted: Settings) -> bool:
-    found = flatten(run.config)
+    found = flatten(run.config) | {"agent": agent_name(run.config)}
     # The agent's own copy of a setting such as lr is the one that counts.
     return all(_same(found.get(f"agent.{key}", found.get(key, ...)), value) for key, value in wanted.items())
 

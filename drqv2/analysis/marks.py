@@ -5,14 +5,18 @@ from collections import Counter
 from drqv2.analysis.curves import Curve
 from drqv2.analysis.groups import Group
 from drqv2.analysis.runs import Run
+from drqv2.envs.tasks import is_external
 
-_LEARNED_GAIN = 0.05  # of the greatest possible return
+_LEARNED_GAIN = 0.05  # of the range of returns
 _COLLAPSE_LOSS = 0.5
 
 
-def greatest_return(runs: list[Run]) -> float:
-    """Rewards are at most 1 a frame."""
-    return max(run.episode_frames for run in runs) or 1000
+def return_range(runs: list[Run]) -> tuple[float, float]:
+    """On DeepMind Control a reward is from 0 to 1 a frame. Elsewhere, the range is what these runs scored."""
+    if not is_external(runs[0].task):
+        return 0, max(run.episode_frames for run in runs) or 1000
+    returns = [float(value) for run in runs for value in run.returns.y] or [0]
+    return min(returns), max(returns) if max(returns) > min(returns) else min(returns) + 1
 
 
 def learning_mark(returns: Curve, greatest: float) -> str | None:
@@ -28,7 +32,8 @@ def learning_mark(returns: Curve, greatest: float) -> str | None:
 
 def marks(run: Run, group: Group) -> list[str]:
     peers = group.on(run.task)
-    learning = learning_mark(run.returns, greatest_return(peers))
+    low, high = return_range(peers)
+    learning = learning_mark(run.returns, high - low)
     if learning == "never learned" and run.status.get("state") in ("pending", "running", "interrupted"):
         learning = "has not learned yet"
     commits = Counter(tuple(other.commits) for other in group.runs if other.commits)
@@ -38,6 +43,7 @@ def marks(run: Run, group: Group) -> list[str]:
         not len(run.returns) and "no evaluation yet",
         run.status.get("state") == "failed" and "failed",
         run.status.get("shrunken") and "shrunken buffer",
+        run.status.get("exact") is False and "resumed inexactly",
         (len(run.commits) > 1 or odd_commit) and "mixed commits",
         sum(peer.seed == run.seed for peer in peers) > 1 and "repeated seed",
         *(f"unfinished last line of {name} left out" for name in run.cut_tables),

@@ -23,6 +23,7 @@ _ACROSS_TASKS = {
 _FORMATS = {
     "difference": "+,.1f",
     "hours": ",.2f",
+    "success": ".0%",
     "peak_pss_mb": ",.0f",
     "probability_of_improvement": ".2f",
 }
@@ -41,7 +42,9 @@ def render_page(study: Study, tables: dict[str, list[Row]], pictures: Pictures) 
         ),
         _section(
             "Across tasks",
-            "Returns scaled to 1,000, aggregated as in rliable. Intervals are from a 95% bootstrap "
+            "Returns scaled to 1,000, aggregated as in rliable. Outside DeepMind Control, the score is the "
+            "success rate, or else the return between the lowest and the highest in this report. "
+            "Intervals are from a 95% bootstrap "
             "stratified by task, which needs two seeds on every task. "
             "Each task counts at the last frame that "
             "all the group's seeds reached, so compare groups of different lengths with --baseline.",
@@ -55,7 +58,7 @@ def render_page(study: Study, tables: dict[str, list[Row]], pictures: Pictures) 
             _section(f"Against the baseline, {study.baseline.name}", about, _table(tables["differences"]))
         )
     for index, task in enumerate(study.tasks):
-        parts.append(_task_section(task, index, tables, pictures.get(("task", task))))
+        parts.append(_task_section(task, index, tables, pictures))
     if study.unreadable:
         parts.insert(1, _section("Left out", "These runs could not be read.", _table(tables["left_out"])))
     if study.queued:
@@ -94,8 +97,9 @@ def _header(study: Study) -> str:
     )
 
 
-def _task_section(task: str, index: int, tables: dict[str, list[Row]], picture: Path | None) -> str:
-    body = _image(picture, f"Return, memory and time on {task}")
+def _task_section(task: str, index: int, tables: dict[str, list[Row]], pictures: Pictures) -> str:
+    body = _image(pictures.get(("task", task)), f"Return, memory and time on {task}")
+    body += _image(pictures.get(("success", task)), f"Success rate on {task}")
     for name, title in (("returns", "Returns at chosen frames"), ("runs", "Runs")):
         if rows := [{**row, "task": None} for row in tables[name] if row["task"] == task]:
             shown = " open" if any(row.get("marks") for row in rows) else ""

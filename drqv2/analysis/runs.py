@@ -28,6 +28,7 @@ class Run:
     status: dict[str, Any]  # empty for upstream's runs
     returns: Curve
     returns_by_hour: Curve
+    success: Curve  # empty unless the task reports it
     memory: dict[str, Curve]
     hours: float
     hours_by_phase: dict[str, float]
@@ -73,6 +74,7 @@ def read_run(folder: Path) -> Run:
         status=_read_status(folder / "status.json"),
         returns=Curve.from_rows(evaluations, "frame", "episode_reward"),
         returns_by_hour=Curve.from_rows(evaluations, "total_time", "episode_reward", x_unit=3600),
+        success=Curve.from_rows(evaluations, "frame", "success"),
         memory={column: Curve.from_rows(rows, "frame", column) for column in MEMORY_COLUMNS},
         hours=hours,
         hours_by_phase=_hours_by_phase(episodes, hours),

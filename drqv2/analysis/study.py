@@ -19,12 +19,13 @@ from drqv2.analysis.aggregates import (
 )
 from drqv2.analysis.curves import common_end, values_at
 from drqv2.analysis.estimates import Estimate, summarise
-from drqv2.analysis.grouping import changes_from_paper, describe
+from drqv2.analysis.grouping import agent_name, changes_from_paper, describe
 from drqv2.analysis.groups import Group
-from drqv2.analysis.marks import greatest_return, marks
+from drqv2.analysis.marks import marks, return_range
 from drqv2.analysis.published import Published
 from drqv2.analysis.runs import Run
-from drqv2.analysis.verdict import Comparison, Verdict, judge
+from drqv2.analysis.verdict import Comparison, Outcome, Verdict, judge
+from drqv2.envs.tasks import is_external
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Study:
                 self.published.get(task),
                 describe(changes_from_paper(group.on(task)[0].config)),
             )
+            if agent_name(group.on(task)[0].config) == "drqv2"
+            else Verdict(Outcome.OTHER_AGENT)
             for task in self.tasks
             for group in self.groups_on(task)
         }
@@ -80,13 +83,21 @@ class Study:
         }
 
     def scores(self, group: Group, frames: Mapping[str, float]) -> dict[str, list[float]]:
-        """Per task, each seed's return out of 1,000 at that task's frame."""
+        """Per task, each seed's score out of 1,000 at that task's frame.
+
+        Outside DeepMind Control it is the success rate, or else the return within all groups' range.
+        """
         scores = {}
         for task, frame in frames.items():
-            if values := values_at(group.returns(task), frame):
-                scale = FULL_SCORE / greatest_return(group.on(task))
-                scores[task] = [scale * value for value in values]
+            runs = [run for run in self.runs if run.task == task] if is_external(task) else group.on(task)
+            by_success = is_external(task) and self.has_success(task)
+            low, high = (0, 1) if by_success else return_range(runs)
+            if values := values_at(group.success(task) if by_success else group.returns(task), frame):
+                scores[task] = [FULL_SCORE / (high - low) * (value - low) for value in values]
         return scores
+
+    def has_success(self, task: str) -> bool:
+        return any(len(run.success) for run in self.runs if run.task == task)
 
     def strata(self, group: Group, progress: float = 1) -> Strata:
         """The scores at this fraction of the group's own horizons. Empty unless every task has some there."""

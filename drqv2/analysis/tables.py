@@ -126,6 +126,8 @@ def _returns(study: Study, frames: Sequence[int]) -> list[Row]:
                     summary = summarise(values)
                     place = {"task": task, "group": group.name, "frame": frame, "seeds": summary.seeds}
                     rows.append(place | {"mean": mean_interval(summary), "deviation": summary.deviation})
+                    successes = values_at(group.success(task), frame)
+                    rows[-1]["success"] = summarise(successes).mean if successes else None
     return rows
 
 
@@ -140,6 +142,7 @@ def _curves(study: Study) -> list[Row]:
             "return": float(value),
             "memory": run.memory["pss_mb"].at(frame),
             "folder": str(run.folder),
+            "success": run.success.at(frame),
         }
         for group in study.groups
         for run in sorted(group.runs, key=lambda run: (run.task, len(run.seed), run.seed))
@@ -161,6 +164,7 @@ def _runs(study: Study) -> list[Row]:
             "commits": run.commits,
             "marks": study.marks[group, run],
             "folder": str(run.folder),
+            "success": run.success.at(run.success.end),
         }
         for task in study.tasks
         for group in study.groups_on(task)

@@ -22,7 +22,7 @@ from drqv2.analysis.drawing import (
 )
 from drqv2.analysis.estimates import mean_interval
 from drqv2.analysis.groups import Group
-from drqv2.analysis.marks import greatest_return
+from drqv2.analysis.marks import return_range
 from drqv2.analysis.runs import PHASES
 from drqv2.analysis.study import Study
 
@@ -41,6 +41,17 @@ def returns_figure(study: Study, task: str) -> Figure:
     axes = figure.subplots()
     add_legend(figure, _draw_returns(axes, study, task, by_hour=False))
     axes.set_title(task)
+    return figure
+
+
+def success_figure(study: Study, task: str) -> Figure:
+    figure = Figure(figsize=(TEXT_WIDTH, 2.0), layout="constrained")
+    axes = figure.subplots()
+    for group in study.groups_on(task):
+        _draw_seeds(axes, group.success(task), colour(study, group))
+    axes.set(title=task, xlabel="frames", ylabel="success rate", xlim=(0, None), ylim=(-0.02, 1.03))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    add_legend(figure, group_lines(study, study.groups_on(task)))
     return figure
 
 
@@ -69,9 +80,9 @@ def _draw_returns(axes: Axes, study: Study, task: str, by_hour: bool) -> dict[st
     if sign := _draw_published(axes, study, task, by_hour):
         legend["published (Yarats et al.)"] = sign
     runs = [run for group in groups for run in group.on(task)]
-    extremes = [0, greatest_return(runs), *(value for run in runs for value in run.returns.y)]
+    extremes = [*return_range(runs), *(value for run in runs for value in run.returns.y)]
     axes.set(title=f"Evaluation return against {unit}", xlabel=unit, ylabel="return")
-    axes.set(xlim=(0, None), ylim=(min(extremes), 1.03 * max(extremes)))
+    axes.set(xlim=(0, None), ylim=(min(extremes), max(extremes) + 0.03 * np.ptp(extremes)))
     if not by_hour:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return legend

@@ -16,6 +16,7 @@ class Outcome(StrEnum):
     BELOW = "below"
     FEW_SEEDS = "too few seeds"
     OTHER_SETTINGS = "settings are not the paper's"
+    OTHER_AGENT = "another agent"
     TOO_SHORT = "too few frames"
     UNPUBLISHED = "nothing published"
 

@@ -28,13 +28,14 @@ def evaluate(
     episodes: int | str | None = None,
     seed: int | str = 1,
     task: str | None = None,
-    camera: int | str | None = "run",
+    camera: int | str | Sequence[int | str] | None = "run",
     eval_wrappers: Sequence[Mapping[str, Any]] | str = "run",
     import_paths: Sequence[AnyPath] | AnyPath = (),
     eval_workers: int | str = "auto",
     device: str = "run",
     video: AnyPath | bool | None = None,
     out: AnyPath | None = None,
+    record: AnyPath | None = None,
 ) -> "list[Row]":
     """Score saved policies, and return the rows that `out` gets: a dict for each episode.
 
@@ -47,13 +48,14 @@ def evaluate(
         episodes: How many to play with each policy. The default is 10, or "run" if `seed` is "run".
         seed: Seeds the environment and its wrappers. "run" gives the figure in eval.csv again.
         task: Another task than the run's, with as many actions.
-        camera: An index, a name, or None for the paper's camera.
+        camera: An index, a name, as many of them as the run had, or None for the paper's camera.
         eval_wrappers: Replace the run's. Each is a dict with a `_target_` and the class's arguments.
         import_paths: Folders in which to look for the classes of agents and wrappers.
         eval_workers: Processes that play episodes side by side. With 0, this process plays them.
         device: "cpu", "cuda", "cuda:N", or "auto" for whichever acts faster.
         video: Films the first episode: a file ending in .mp4 or .gif, or "mp4" or "gif" to have it named.
         out: A CSV file to write.
+        record: A folder in which to write the episodes as npz files, which `demos.path` reads.
 
     Raises:
         drqv2.errors.UserError: For bad input, and for a failure that is not a bug. If only some of several
@@ -116,6 +118,12 @@ def _list_of(rule: Rule) -> Rule:
     return each
 
 
+def _cameras(key: str, value: Any) -> Any:
+    return rules.cameras(
+        key, _parse_list(key, value) if isinstance(value, str) and value[:1] == "[" else value
+    )
+
+
 def _folder(key: str, value: Any) -> str:
     if not Path(folder := rules.path(key, value)).is_dir():
         raise UserError(f"{key} names {value}, which is not a folder")
@@ -148,7 +156,7 @@ _KEYS = {
     "episodes": _key(unless("run", whole(1, 10**6)), "how many to play with each policy (10)"),
     "seed": _key(unless("run", whole(0, 2**32 - 1)), "of the environment; run repeats eval.csv's figure (1)"),
     "task": _key(unless(None, lambda _, name: canonical_task_name(name)), "another task than the run's"),
-    "camera": _key(unless(None, rules.camera), "an index, a name, or null for the paper's (the run's)"),
+    "camera": _key(unless(None, _cameras), "an index, a name, or null for the paper's (the run's)"),
     "eval_wrappers": _key(
         unless("run", _list_of(rules.component)), "as in training, or [] for none (the run's)", True
     ),
@@ -159,4 +167,5 @@ _KEYS = {
     "device": _key(unless("run", rules.device), "cpu, cuda, or auto for the faster (the run's)"),
     "video": _key(_video, "film the first episode: FILE.mp4, FILE.gif, or mp4 or gif to name it for you"),
     "out": _key(unless(None, rules.expand_path), "a CSV file to write, with a row per episode", True),
+    "record": _key(unless(None, rules.expand_path), "a folder for the episodes, as demonstrations", True),
 }

@@ -1,9 +1,10 @@
-"""drqv2-export: a run's saved replay, in upstream's layout of one npz file per episode."""
+"""drqv2-export: a run's saved replay as upstream's npz files, or its policy as a program of its own."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from drqv2.api.evaluation import frame_rule
 from drqv2.config import rules
 from drqv2.config.arguments import Key, parse_keys
 from drqv2.errors import UserError
@@ -16,13 +17,27 @@ from replay.persistence.checkpoint import saved_episodes, saved_runs
 log = logging.getLogger(__name__)
 
 _KEYS = {
-    "run": Key(rules.path, None, "a run folder", True),
+    "run": Key(rules.path, None, "a run folder; for policy=, a snapshot or policy file too", True),
     "out": Key(rules.path, None, "the folder to write to (the run's buffer/)", True),
+    "policy": Key(rules.path, None, "write the greedy policy instead: FILE.onnx or FILE.pt2", True),
+    "frame": Key(frame_rule, None, "which policy: a frame, best, final or latest (latest)"),
 }
 
 
 def main(argv: Sequence[str]) -> None:
-    options = parse_keys(argv, _KEYS, "Export the replay of a run's latest snapshot as upstream's npz files.")
+    options = parse_keys(argv, _KEYS, "Export a run's replay as upstream's npz files, or its policy.")
+    if options["policy"]:
+        if options["out"]:
+            raise UserError("out= is for the replay and policy= for the policy; export one at a time")
+        from drqv2.api.deployment import export_policy
+        from drqv2.api.policy import load_policy
+
+        policy = load_policy(options["run"], options["frame"])
+        export_policy(policy, Path(options["policy"]))
+        log.info(f"Wrote the policy of frame {policy.frame:,} to {options['policy']}")
+        return
+    if options["frame"] is not None:
+        raise UserError("frame= chooses a policy, and needs policy=FILE")
     folder = RunFolder(Path(options["run"]))
     out = Path(options["out"] or folder.path / "buffer")
     log.info(f"Wrote {export_replay(folder, out):,} episodes to {out}")
@@ -50,7 +65,12 @@ def export_replay(folder: RunFolder, out: Path) -> int:
         check_writable(out)
         for index, episode in enumerate(saved_episodes(directory, checkpoint), finished - count):
             actions, rewards, discounts = (episode[name][1:] for name in ("action", "reward", "discount"))
-            write_episode(out, index, episode["frame"], actions, rewards, discounts, config["frame_stack"])
+            extras = {
+                name: episode[name] for name in episode.keys() - {"frame", "action", "reward", "discount"}
+            }
+            write_episode(
+                out, index, episode["frame"], actions, rewards, discounts, config["frame_stack"], extras
+            )
     except SavedReplayError as error:
         raise UserError(str(error)) from error
     return count

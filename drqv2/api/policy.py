@@ -16,7 +16,7 @@ from drqv2.agent import Agent
 from drqv2.api.evaluation import frame_rule
 from drqv2.build import make_agent, make_environment
 from drqv2.config import Config, read_run_config, rules, with_defaults
-from drqv2.envs import Environment
+from drqv2.envs import Environment, Observation
 from drqv2.errors import UserError
 from drqv2.resources.randomness import own_randomness
 from drqv2.runs import saved
@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 class Policy:
     """Call it with a uint8 observation of shape `config.obs_shape` to get the mean action, in [-1, 1].
 
+    If the run had `proprio`, call it with the pair (pixels, proprio).
+
     Attributes:
         agent: The agent, with the saved weights.
         config: The run's settings.
@@ -47,7 +49,7 @@ class Policy:
     path: Path
     from_upstream: bool = False
 
-    def __call__(self, obs: np.ndarray) -> np.ndarray:
+    def __call__(self, obs: np.ndarray | Observation) -> np.ndarray:
         return self.agent.act(obs, self.step, eval_mode=True)
 
     @property
@@ -109,7 +111,10 @@ def _candidates(folder: RunFolder, frame: int | str | None) -> list[Path]:
             for row in read_table(folder.path / "eval.csv")
             if row["frame"] in frames and math.isfinite(row.get("episode_reward", math.nan))
         ]
-        return [folder.policy(int(max(rows, key=lambda row: row["episode_reward"])["frame"]))] if rows else []
+        has_success = any("success" in row for row in rows)
+        column = read_run_config(folder.path)["snapshot"]["best_by"] if has_success else "episode_reward"
+        best = max(rows, key=lambda row: (row.get(column, 0), row["episode_reward"]), default=None)
+        return [folder.policy(int(best["frame"]))] if best else []
     if frame == "final":
         finished = folder.policy("final").exists() or status.get("state") == "done"
         return [folder.policy(frames[-1])] if frames and finished else []

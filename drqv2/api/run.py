@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import re
 import shlex
 import uuid
 from collections.abc import Mapping, Sequence
@@ -84,9 +85,10 @@ def train(
         hardware = Hardware.find(config, require_gpu)
         if not hardware.is_cuda:  # the count changes the last bits, so a resume must have the same
             config = Config.from_values(config.values | {"threads": hardware.threads})
-        plan = signals.interruptible(_checked_plan)(
-            config, hardware, folder, resumption, dry_run, require_gpu
-        )
+        if not dry_run:
+            hardware.check_renderer(require_gpu and not config.software_rendering)
+        config = signals.interruptible(build.measure)(config)
+        plan = signals.interruptible(_checked_plan)(config, hardware, folder, resumption, dry_run)
         if dry_run:
             return folder.path
 
@@ -99,6 +101,7 @@ def train(
 
         def start() -> None:
             about = {key: getattr(config, key) for key in ("seed", "experiment", "num_train_frames")}
+            about |= {"init_from": config.init_from} if config.init_from else {}
             run.status.start(metadata["origin"]["code"]["label"], task=config.task_name, **about)
             open_log_file(folder.path / "train.log")
             folder.write_config(config.values, overrides)
@@ -180,17 +183,15 @@ def _checked_plan(
     folder: RunFolder,
     resumption: Resumption | None,
     dry_run: bool,
-    require_gpu: bool,
 ) -> Plan:
     """Print the plan, and refuse a run that this machine could not finish."""
     configure_torch(hardware.device, hardware.threads, hardware.precision, config.deterministic)
     if not dry_run:
-        hardware.check_renderer(require_gpu and not config.software_rendering)
         build.check_camera(config)
         if config.saves_replay and config.snapshot.replay_dir:
             check_writable(Path(config.snapshot.replay_dir))
     limit = memory_limit()
-    plan = build.plan_run(config, hardware, resumption.replay_capacity if resumption else 0)
+    plan = build.plan_run(config, hardware, resumption.replay_capacity if resumption else 0, not resumption)
     log.info(plan.describe(limit, hardware.card_bytes))
     check_memory(plan, limit, hardware.card_bytes)
     check_disk(plan, config, folder.path)
@@ -206,6 +207,7 @@ def _run_metadata(
         f"Training {config.task_name} on {hardware.gpu_name or 'the CPU'} with threads={hardware.threads}, "
         f"rendering with {renderer.backend} ({renderer.name})"
     )
+    task = re.sub(r"\W", "_", config.task_name)
     origin = describe_origin(renderer.name, hardware.gpu_name)
     if resumption:
         resumption.warn_of_changes(origin)
@@ -213,9 +215,7 @@ def _run_metadata(
         "config": config.values,
         "overrides": overrides,
         "origin": origin,
-        "run_id": resumption.snapshot["run_id"]
-        if resumption
-        else f"{config.task_name}-{uuid.uuid4().hex[:12]}",
+        "run_id": resumption.snapshot["run_id"] if resumption else f"{task[:50]}-{uuid.uuid4().hex[:12]}",
         "replay_capacity": plan.layout.settings.capacity,
     }
 

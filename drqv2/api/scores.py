@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from drqv2.errors import UserError
 from drqv2.runs.files import check_writable, replacing
@@ -24,6 +24,7 @@ class Row(TypedDict):
     episode_reward: float
     group: str
     train_seed: int
+    success: NotRequired[float]  # 0 or 1, if the environment says
 
 
 def check_destination(path: Path) -> None:
@@ -40,7 +41,8 @@ def check_destination(path: Path) -> None:
 
 def write_scores(path: Path, rows: Sequence[Row]) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(Row.__annotations__), lineterminator="\n")
+    columns = [name for name in Row.__annotations__ if any(name in row for row in rows)]
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     try:
@@ -48,6 +50,12 @@ def write_scores(path: Path, rows: Sequence[Row]) -> None:
             file.write(text.getvalue().encode(errors="surrogateescape"))
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from error
+
+
+def success_rate(rows: Sequence[Row]) -> str:
+    """The end of a summary, or nothing if the task reports no success."""
+    successes = [row["success"] for row in rows if "success" in row]
+    return f"; success {fmean(successes):.0%}" if successes else ""
 
 
 def summary(values: Sequence[float], unit: str) -> str:

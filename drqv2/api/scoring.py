@@ -1,6 +1,7 @@
 """Scores the policy of each run under a path, and summarises the runs by task and group."""
 
 import logging
+import re
 import sys
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -14,14 +15,14 @@ import torch
 from drqv2.agent.runtime import configure_torch
 from drqv2.analysis.grouping import experiment_name, group_names
 from drqv2.api.policy import Policy, load_policy
-from drqv2.api.scores import Row, check_destination, summary, write_scores
-from drqv2.build import make_environment
+from drqv2.api.scores import Row, check_destination, success_rate, summary, write_scores
+from drqv2.build import env_spec, make_environment, measure
 from drqv2.config import Config, read_run_config
-from drqv2.envs import action_size
 from drqv2.errors import UserError
 from drqv2.evaluation import Episode, EvaluationPool, Request, Setup, evaluation_seed
 from drqv2.resources.devices import find_device
 from drqv2.resources.hardware import unimportable_target
+from drqv2.runs.files import check_writable
 from drqv2.runs.finding import find_runs
 from drqv2.runs.table import as_text
 from replay.system.limits import memory_limit, usable_cpus
@@ -43,13 +44,14 @@ class Options:
     episodes: int | str
     seed: int | str
     task: str | None
-    camera: int | str | None
+    camera: int | str | list[int | str] | None
     eval_wrappers: list[dict[str, Any]] | str
     import_paths: list[str]
     eval_workers: int | str
     device: str
     video: Path | str | None  # a file, or a format
     out: Path | None
+    record: Path | None
 
 
 class IncompleteScoresError(UserError):
@@ -68,8 +70,15 @@ def score_runs(options: Options) -> list[Row]:
     if options.out:
         check_destination(options.out)
 
+    if options.record:
+        if len(sources) > 1:
+            raise UserError(f"record= takes one policy, and {options.snapshot} holds {len(sources)} runs")
+        if any(options.record.glob("*.npz")):
+            raise UserError(f"{options.record} already holds episodes; choose another record=FOLDER")
+        check_writable(options.record)
+
     rows: list[Row] = []
-    means: dict[tuple[str, str], list[float]] = {}
+    by_group: dict[tuple[str, str], list[list[Row]]] = {}
     failures = 0
     with closing(_Scorer(options, len(sources))) as scorer:
         for number, source in enumerate(sources, 1):
@@ -85,13 +94,15 @@ def score_runs(options: Options) -> list[Row]:
                 continue
             rows += scores
             for name in names:
-                runs = means.setdefault((scores[0]["task"], name), [])
-                runs.append(fmean(row["episode_reward"] for row in scores))
+                by_group.setdefault((scores[0]["task"], name), []).append(scores)
             if options.out:
                 write_scores(options.out, rows)
 
-    for (task, name), runs in sorted(means.items()) if len(sources) > 1 else ():
-        log.info(f"{task}, {name}: {summary(runs, 'run')}")
+    for (task, name), runs in sorted(by_group.items()) if len(sources) > 1 else ():
+        means = [fmean(row["episode_reward"] for row in run) for run in runs]
+        log.info(
+            f"{task}, {name}: {summary(means, 'run')}{success_rate([row for run in runs for row in run])}"
+        )
     if failures:
         incomplete = IncompleteScoresError(f"{failures} of {len(sources)} runs could not be evaluated")
         incomplete.rows = rows
@@ -130,31 +141,35 @@ class _Scorer:
         options, config = self._options, self._conditions(policy)
         count = config.num_eval_episodes if options.episodes == "run" else int(options.episodes)
         seed = evaluation_seed(config.seed, policy.frame) if options.seed == "run" else int(options.seed)
-        video = self._video_path(f"{config.task_name}_{policy.frame}", number)
+        video = self._video_path(re.sub(r"\W", "_", f"{config.task_name}_{policy.frame}"), number)
         older_video = _modified(video)
-        episodes = self._play(policy, config, Request(None, policy.step, count, seed, video))
+        episodes = self._play(policy, config, Request(None, policy.step, count, seed, video, options.record))
 
-        returns = [episode.reward for episode in episodes]
-        log.info(
-            f"{policy.path}: {config.task_name} at frame {policy.frame:,}: {summary(returns, 'episode')}"
-        )
-        if diverged := sum(episode.diverged for episode in episodes):
-            log.warning(f"{policy.path}: {diverged} of {count} episodes ended where the physics diverged")
-        if video:
-            log.info(f"Video: {video}{' could not be written' if _modified(video) == older_video else ''}")
-        return [
+        rows = [
             Row(
                 snapshot=_spelled(policy.path),
                 task=config.task_name,
                 frame=policy.frame,
                 seed=seed,
                 episode=index,
-                episode_reward=reward,
+                episode_reward=episode.reward,
                 group=as_text("; ".join(groups)),
                 train_seed=config.seed,
             )
-            for index, reward in enumerate(returns)
+            for index, episode in enumerate(episodes)
         ]
+        if any(episode.success is not None for episode in episodes):
+            for row, episode in zip(rows, episodes, strict=True):
+                row["success"] = episode.success or 0.0
+        scores = summary([episode.reward for episode in episodes], "episode") + success_rate(rows)
+        log.info(f"{policy.path}: {config.task_name} at frame {policy.frame:,}: {scores}")
+        if options.record:
+            log.info(f"The episodes are in {options.record}")
+        if diverged := sum(episode.diverged for episode in episodes):
+            log.warning(f"{policy.path}: {diverged} of {count} episodes ended where the physics diverged")
+        if video:
+            log.info(f"Video: {video}{' could not be written' if _modified(video) == older_video else ''}")
+        return rows
 
     def close(self) -> None:
         if self._pool:
@@ -163,20 +178,30 @@ class _Scorer:
 
     def _conditions(self, policy: Policy) -> Config:
         """Return the run's config with the task, camera and wrappers that the options ask for."""
-        task, trained_on = self._options.task or policy.config.task_name, policy.config.task_name
-        if action_size(task) != action_size(trained_on):
-            raise UserError(
-                f"task={task} has {action_size(task)} actions, but {policy.path} was trained on "
-                f"{trained_on}, which has {action_size(trained_on)}"
-            )
+        trained, task = policy.config, self._options.task or policy.config.task_name
         asked = {key: getattr(self._options, key) for key in ("camera", "eval_wrappers")}
-        return replace(policy.config, task_name=task, **{k: v for k, v in asked.items() if v != "run"})
+        config = replace(trained, task_name=task, **{k: v for k, v in asked.items() if v != "run"})
+        if task != trained.task_name:
+            config = _on_another_task(config)
+        for name, now, then in (
+            ("actions", env_spec(config).action_shape[0], env_spec(trained).action_shape[0]),
+            ("low-dimensional observations", env_spec(config).proprio_dim, env_spec(trained).proprio_dim),
+        ):
+            if now != then:
+                raise UserError(
+                    f"task={task} has {now} {name}, but {policy.path} was trained on "
+                    f"{trained.task_name}, which has {then}"
+                )
+        if config.views != trained.views:
+            raise UserError(
+                f"camera={config.camera} is {config.views} view(s), and the policy takes {trained.views}"
+            )
+        return config
 
     def _play(self, policy: Policy, config: Config, request: Request) -> list[Episode]:
         make_env = partial(make_environment, config, for_training=False)
-        setup = Setup(
-            policy.agent_factory(), make_env, config.frame_stack, config.seed, config.skip_diverged_episodes
-        )
+        flags = config.skip_diverged_episodes, bool(config.proprio)
+        setup = Setup(policy.agent_factory(), make_env, config.frame_stack, config.seed, *flags)
         device, force_device = self._device(config), self._options.device.startswith("cuda")
         workers = self._workers(config, request.episodes, device)
         try:
@@ -222,6 +247,21 @@ class _Scorer:
             return None
         path = Path(f"{default_name}.{video}") if isinstance(video, str) else video
         return path.with_stem(f"{path.stem}-{number}") if self._runs > 1 else path
+
+
+def _on_another_task(config: Config) -> Config:
+    """The config without what belonged to the run's own environment, and measured again if it must be."""
+    values: dict[str, Any] = config.values | {
+        "task_name": config.task_name,
+        "camera": config.camera,
+        "measured": {},
+    }
+    values |= {"env": {}, "demos": {}, "train_wrappers": [], "eval_wrappers": config.eval_wrappers}
+    # Nothing is trained, so the settings of training must neither refuse the task nor ask for a trial.
+    values |= {"num_seed_frames": 10**12, "replay_buffer_size": 10**12, "nstep": 1}
+    values["replay"] = values["replay"] | {"codec": "raw"}
+    values["snapshot"] = values["snapshot"] | {"best_by": "episode_reward"}
+    return measure(Config.from_values(values))
 
 
 def _spelled(path: Path) -> str:

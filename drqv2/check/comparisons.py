@@ -18,6 +18,7 @@ from drqv2.agent.runtime import configure_torch, restoring_torch_settings
 from drqv2.api import run
 from drqv2.check.sample import Sample
 from drqv2.data.device_replay import same_batch
+from drqv2.envs import Observation
 from drqv2.resources.randomness import own_randomness
 from drqv2.runs import saved
 from drqv2.runs.folder import RunFolder
@@ -79,7 +80,7 @@ def captured_with_eager(sample: Sample) -> Comparison:
     with sample.replay(cache=False) as replay:
         batch = replay.sample()
     agent.update(batch, step := 10**9)  # past any random exploration
-    agent.act(first_observation(batch), step, eval_mode=False)
+    agent.act(first_observation(sample, batch), step, eval_mode=False)
     failed = [each for each in agent.captured.values() if each.failure]
     if failed:
         detail = "; ".join(f"{each.name} runs eagerly: {each.failure}" for each in failed)
@@ -99,6 +100,8 @@ def cached_with_decoded(sample: Sample) -> Comparison:
 
 def resumed_with_unbroken(sample: Sample) -> Comparison:
     """Two short runs with small batches, one of which stops in the middle of an episode."""
+    if not sample.config.measured.get("env", {}).get("repeats", True):
+        return Comparison(None, "this environment's episodes do not follow from their seeds")
     values = _shortened(sample)
     with TemporaryDirectory() as scratch:
         unbroken, resumed = Path(scratch, "unbroken"), Path(scratch, "resumed")
@@ -119,9 +122,10 @@ COMPARISONS: dict[str, Callable[[Sample], Comparison]] = {
 }
 
 
-def first_observation(batch: Batch) -> Any:
+def first_observation(sample: Sample, batch: Batch) -> Any:
     """What `Agent.act` takes, for the batch's first transition."""
-    return batch.obs[0].contiguous().cpu().numpy()
+    pixels = batch.obs[0].contiguous().cpu().numpy()
+    return Observation(pixels, batch.extras["proprio"][0].cpu().numpy()) if sample.config.proprio else pixels
 
 
 def _moved(batch: Batch, device: torch.device) -> Batch:
@@ -138,6 +142,8 @@ def _shortened(sample: Sample) -> Mapping[str, Any]:
     values |= {"batch_size": min(config.batch_size, 16), "replay_buffer_num_workers": 0, "compile": False}
     values |= {"eval_process": False, "eval_workers": "auto", "deterministic": sample.hardware.is_cuda}
     values |= {"use_tb": False, "save_video": False, "save_train_video": False, "save_snapshot": True}
+    values |= {"loggers": [], "demos": {}}
+    values["env"]["kwargs"].pop("max_episode_steps", None)
     values["replay"] |= {"dir": None, "memory_gb": None}
     values["snapshot"] |= {"every_frames": frames, "replay": "keep", "replay_dir": None}
     if "num_expl_steps" in values["agent"]:

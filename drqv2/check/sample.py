@@ -60,7 +60,9 @@ class Sample:
             "save_to": None,
             "min_episode_steps": 1,
         }
-        settings = replace(planned, capacity=capacity, num_workers=workers, **small)
+        settings = replace(
+            planned, capacity=capacity, num_workers=workers, batch_size=self.config.batch_size, **small
+        )
         with (
             ReplayBuffer(**asdict(settings)) as buffer,
             closing(DeviceReplay(buffer, self.hardware.device, cache=cache)) as replay,

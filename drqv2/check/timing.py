@@ -34,7 +34,7 @@ def measure(sample: Sample) -> Timings:
     agent, step = build.make_learner(config, sample.hardware), 10**9  # past any random exploration
     with sample.replay(cache=sample.plan.device_cache) as replay:
         sampling, batch = _median_seconds(replay.sample, device), replay.sample()
-    observation = first_observation(batch)
+    observation = first_observation(sample, batch)
     return Timings(
         acting=_median_seconds(lambda: agent.act(observation, step, eval_mode=False), device),
         stepping=median(sample.step_seconds),

@@ -230,6 +230,7 @@ def _hydra_value(key: str, _root_: DictConfig) -> Any:
 
 _RESOLVERS: dict[str, Any] = {
     "hydra": _hydra_value,
+    "by_task": lambda default, values, _root_: values.get(_root_.task_name, default),
     "run_name": lambda *_, _root_: run_name(_plain(_root_.hydra.overrides.task, resolve=False)),
 }
 

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from drqv2.config.composition import compose, hydra_context, resolve
 from drqv2.config.schema import flatten
-from drqv2.envs import PAPER_TASKS
+from drqv2.envs.tasks import PAPER_TASKS, TASKS
 from drqv2.errors import UserError
 
 # Settings, and whole groups, that leave what is learned as it is. A key of the user's own is assumed not to.
@@ -21,7 +21,16 @@ OPERATIONAL = {
     *("capture", "gpu_share", "replay.device_cache", "skip_diverged_episodes", "software_rendering"),
     *("eval_every_frames", "eval_process", "eval_workers", "num_eval_episodes"),
     *("agent.use_tb", "experiment", "max_videos", "save_train_video", "save_video", "use_tb"),
-    *("dry_run", "import_paths", "num_train_frames", "resume", "save_snapshot", "snapshot"),
+    *(
+        "dry_run",
+        "import_paths",
+        "loggers",
+        "measured",
+        "num_train_frames",
+        "resume",
+        "save_snapshot",
+        "snapshot",
+    ),
 }
 # The agent's own copy is the one that counts.
 _NAMESAKES = ("lr", "feature_dim", "stddev_schedule")
@@ -39,7 +48,7 @@ def _composed(*overrides: str) -> dict[str, Any]:
 def with_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config with the keys that did not exist when it was written, by upstream or by this code."""
     filled = copy.deepcopy(_composed() | dict(values))
-    for group in ("replay", "snapshot"):
+    for group in ("demos", "replay", "snapshot"):
         filled[group] = _composed()[group] | filled[group]
     if filled["agent"].get("_target_") == _composed()["agent"]["_target_"]:
         filled["agent"] = copy.deepcopy(_composed()["agent"]) | filled["agent"]
@@ -58,6 +67,13 @@ def learning_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(schedule := settings.get("agent.stddev_schedule"), str):
         settings["agent.stddev_schedule"] = schedule.replace(" ", "")
     return settings
+
+
+def drm_settings(task_name: str) -> dict[str, Any]:
+    """The dotted keys that `agent=drm` changes on this task."""
+    task = [f"task_name={task_name}"] if task_name in TASKS else []
+    drm, plain = flatten(_composed(*task, "agent=drm")), flatten(_composed(*task))
+    return {key: value for key, value in drm.items() if plain.get(key) != value}
 
 
 def paper_config(task_name: str) -> dict[str, Any] | None:

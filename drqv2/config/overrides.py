@@ -53,7 +53,8 @@ def normalize_overrides(overrides: Sequence[str], config_dir: str | Path | None 
         names = [each for each in overrides if override_key(each) == "task_name" and each != result]
         if names and override_key(given) != override_key(result) == "task_name":
             raise UserError(f"{given} and {names[-1]} both choose the environment; give only one")
-    return [_quote_text(override) for override in spelled]
+    # Any key may go to gymnasium.make, so none needs a + of its own.
+    return [_quote_text(re.sub(r"^env\.kwargs\b", "++env.kwargs", override)) for override in spelled]
 
 
 def _spell_task(override: str, folders: Sequence[Path]) -> str:

@@ -6,8 +6,10 @@ from typing import Any
 from drqv2.config.composition import compose
 from drqv2.config.experiment import flatten, is_operational, with_defaults
 from drqv2.config.overrides import override_key
-from drqv2.envs import canonical_task_name
+from drqv2.config.schema import SETTINGS, task_name_of
 from drqv2.errors import UserError
+
+_SPELLED_OUT = ("camera", "demos.path", "init_from", "proprio")  # stored as their rules return them
 
 
 def resumed_values(
@@ -19,12 +21,14 @@ def resumed_values(
 ) -> dict[str, Any]:
     """`given` is what `overrides` compose to today. Only their keys, and `forced`, are taken from it."""
     values = with_defaults(stored)
-    old, new = flatten(values), flatten(given) | {"task_name": canonical_task_name(given["task_name"])}
+    old, new = flatten(values), flatten(given) | {"task_name": task_name_of(given)}
     for key in [*_asked_for(new, stored_overrides, overrides), *forced]:
+        if key in _SPELLED_OUT:
+            new[key] = SETTINGS[key](key, new.get(key))
         # The stored count is what `auto` meant for this run, and another would change its last bits.
         if new.get(key) == old.get(key) or (key, new.get(key)) == ("threads", "auto"):
             continue
-        if not is_operational(key):
+        if not (is_operational(key) or (key == "demos.path" and old[key] and new[key])):  # they may move
             raise UserError(
                 f"{key}={new.get(key)!r} would change the experiment, which has {key}={old.get(key)!r}; "
                 "start a new run for that"

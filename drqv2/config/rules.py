@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from drqv2.agent.schedules import parse_schedule
+from drqv2.agent.schedules import parse_schedule, segments
 from drqv2.errors import UserError
 
 Rule = Callable[[str, Any], Any]
@@ -128,6 +128,35 @@ def device(key: str, value: Any) -> str:
 def camera(key: str, value: Any) -> int | str:
     """an index or a name"""
     return value if isinstance(value, str) else whole(0, 10_000)(key, value)
+
+
+def cameras(key: str, value: Any) -> Any:
+    """an index or a name, or a list of up to 8"""
+    if not isinstance(value, list):
+        return camera(key, value)
+    views = [camera(key, each) for each in value]
+    if not 1 <= len(views) <= 8:
+        _refuse(key, value, "a list of 1 to 8 cameras")
+    return views if len(views) > 1 else views[0]
+
+
+def flag_or_names(key: str, value: Any) -> bool | list[str]:
+    """true, false, or a list of names"""
+    if isinstance(value, list):
+        return list_of(text)(key, value) or False
+    return value if isinstance(value, bool) else _refuse(key, value, "true, false or a [list] of names")
+
+
+def exponent_schedule(key: str, value: Any) -> Any:
+    """a number from 0 to 1, or a schedule such as linear(0.4,1,T)"""
+    return value if max(segments(value, key)[0]) <= 1 else _refuse(key, value, "at most 1 throughout")
+
+
+def tracker(key: str, value: Any) -> Any:
+    """wandb, mlflow, or a mapping with a _target_"""
+    if isinstance(value, dict):
+        return component(key, value)
+    return one_of("wandb", "mlflow")(key, str(value).lower())
 
 
 def schedule(key: str, value: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self
 from drqv2.config import rules
 from drqv2.config.rules import Rule, flag, fraction, list_of, one_of, positive, positive_up_to, unless, whole
 from drqv2.envs import canonical_task_name, default_episode_frames
+from drqv2.envs.tasks import FACTORY, GYM, TASKS, is_external
 from drqv2.errors import UserError
 
 Count = Annotated[int, whole(1)]
@@ -33,7 +34,14 @@ _AGENT_RULES = {
     "stddev_clip": rules.not_negative,
 }
 _OPTIONAL_AGENT_RULES = {"use_tb": flag, "encoder": rules.component, "augmentation": rules.component}
-_DEFAULT_AGENT = ("drqv2.DrQV2Agent", "drqv2.agent.DrQV2Agent")
+_SHARE = rules.number("from 0 to 1", lambda value: 0 <= value <= 1)
+_DRM_RULES = {
+    **dict.fromkeys(("dormant_threshold", "target_dormant_ratio", "target_lambda", "expectile"), _SHARE),
+    **dict.fromkeys(("dormant_temp", "lambda_temp", "perturb_rate"), rules.not_negative),
+    **dict.fromkeys(("min_perturb_factor", "max_perturb_factor"), _SHARE),
+    "perturb_every_steps": whole(1),
+}
+DRQV2, DRM = ("drqv2.DrQV2Agent", "drqv2.agent.DrQV2Agent"), "drqv2.agent.DrMAgent"
 # The keys of the default encoder and augmentation.
 _PART_RULES = {
     "drqv2.agent.Encoder": {"channels": whole(1, 2048), "layers": whole(1, 64)},
@@ -48,10 +56,21 @@ _ADDED_LATER = {
     "gpu_share": 1.0,
     "software_rendering": False,
     "capture": "auto",
+    "proprio": False,
+    "env": {"kwargs": {}},
+    "loggers": [],
+    "init_from": None,
+    "init_parts": None,
+    "freeze": [],
+    "demos.path": None,
+    "demos.fraction": 0.5,
+    "replay.priority_exponent": None,
+    "replay.importance_exponent": 0.4,
+    "snapshot.best_by": "episode_reward",
 }
 _TEXT_KEYS = (
     *("task", "preset", "sweep", "task_name", "experiment", "resume", "import_paths"),
-    *("replay.dir", "replay.extra_fields", "snapshot.replay_dir"),
+    *("replay.dir", "replay.extra_fields", "snapshot.replay_dir", "init_from", "demos.path"),
     *("hydra.run", "hydra.sweep", "hydra.sweeper.params", "hydra.searchpath"),
     *("hydra.job.name", "hydra.job.env_set", "hydra.job.env_copy"),
     *(f"hydra.launcher.{key}" for key in ("name", "partition", "account", "qos", "constraint", "exclude")),
@@ -88,7 +107,7 @@ def _checked(section: type, values: dict[str, Any], prefix: str = "") -> dict[st
         raise UserError(f"{prefix[:-1]} is a group of settings, not {values!r}")
     checked = {}
     for name, rule in _field_rules(section).items():
-        if (value := values.get(name, _ADDED_LATER.get(prefix + name, "???"))) == "???":
+        if (value := values.get(name, copy.deepcopy(_ADDED_LATER.get(prefix + name, "???")))) == "???":
             raise UserError(
                 f"{prefix}{name} is not set; a file of your own can inherit it, with "
                 "`defaults: [config, _self_]` or, in task/, `defaults: [walker_walk, _self_]`"
@@ -110,9 +129,8 @@ def _apply(key_rules: Mapping[str, Rule], key: str, node: dict[str, Any]) -> dic
 
 def _agent(key: str, node: Any) -> dict[str, Any]:
     node = _apply(_AGENT_RULES | _OPTIONAL_AGENT_RULES, key, rules.component(key, node))
-    if node["_target_"] in _DEFAULT_AGENT and (
-        missing := [name for name in _AGENT_RULES if name not in node]
-    ):
+    node = _apply(_DRM_RULES if node["_target_"] == DRM else {}, key, node)
+    if node["_target_"] in (*DRQV2, DRM) and (missing := [name for name in _AGENT_RULES if name not in node]):
         raise UserError(f"agent.{missing[0]} is not set, and {node['_target_']} needs it")
     for part in node.keys() & {"encoder", "augmentation"}:
         node[part] = _apply(_PART_RULES.get(node[part]["_target_"], {}), f"{key}.{part}", node[part])
@@ -120,8 +138,35 @@ def _agent(key: str, node: Any) -> dict[str, Any]:
 
 
 def _task_name(key: str, name: Any) -> str:
-    """a suite or manipulation task"""
+    """a suite or manipulation task, or gym/ID"""
     return canonical_task_name(name)
+
+
+def task_name_of(values: Mapping[str, Any]) -> str:
+    """The task's name in logs and reports. With `env._target_`, `task_name` is only a label."""
+    name, env = str(values["task_name"]), values.get("env")
+    if not (target := isinstance(env, dict) and env.get("_target_")):
+        return canonical_task_name(name)
+    if name.startswith(GYM):
+        raise UserError(f"task={name} and env._target_={target} both choose the environment; give only one")
+    return FACTORY + (str(target) if name in TASKS else name.removeprefix(FACTORY))
+
+
+def _env(key: str, node: Any) -> dict[str, Any]:
+    """a mapping"""
+    if not (isinstance(node, dict) and isinstance(node.get("kwargs", {}), dict)):
+        raise UserError(f"env and env.kwargs must be mappings, not {node!r}")
+    if "_target_" not in node and (others := sorted(node.keys() - {"kwargs"})):
+        raise UserError(f"env.{others[0]} needs an env._target_; gymnasium.make gets env.kwargs.{others[0]}")
+    return {"kwargs": {}} | node
+
+
+@dataclass(frozen=True)
+class DemosConfig:
+    """The `demos.*` settings."""
+
+    path: PathOrNone
+    fraction: Annotated[float, rules.number("above 0 and below 1", lambda value: 0 < value < 1)]
 
 
 @dataclass(frozen=True)
@@ -134,6 +179,10 @@ class ReplayConfig:
     device_cache: FlagOrAuto
     extra_fields: Annotated[list[str], list_of(rules.text)]
     window: Annotated[int, whole(0, 10_000)]
+    priority_exponent: Annotated[
+        float | None, unless(None, rules.number("from 0 to 8", lambda v: 0 <= v <= 8))
+    ]
+    importance_exponent: Annotated[str | float, rules.exponent_schedule]
 
 
 @dataclass(frozen=True)
@@ -146,6 +195,7 @@ class SnapshotConfig:
     replay_dir: PathOrNone
     every_policy: Flag
     refill_replay: Flag
+    best_by: Annotated[str, one_of("episode_reward", "success")]
 
 
 @dataclass(frozen=True)
@@ -156,7 +206,9 @@ class Config:
     frame_stack: Annotated[int, whole(1, 256)]
     action_repeat: Annotated[int, whole(1, 100_000)]
     image_size: Annotated[int, whole(1, 4096)]
-    camera: Annotated[int | str | None, unless(None, rules.camera)]
+    camera: Annotated[int | str | list[int | str] | None, unless(None, rules.cameras)]
+    proprio: Annotated[bool | list[str], rules.flag_or_names]
+    env: Annotated[dict[str, Any], _env]
     episode_frames: Annotated[int | None, unless(None, whole(1, 10**8))]
     train_wrappers: Wrappers
     eval_wrappers: Wrappers
@@ -174,6 +226,11 @@ class Config:
     agent: Annotated[dict[str, Any], _agent]
     import_paths: Annotated[list[str], list_of(rules.path)]
 
+    init_from: PathOrNone
+    init_parts: Annotated[list[str] | None, unless(None, list_of(rules.text))]
+    freeze: Annotated[list[str], list_of(rules.text)]
+    demos: DemosConfig
+
     replay_buffer_size: Count
     replay_buffer_num_workers: Annotated[int | str, unless("auto", whole(0, 128))]
     replay: ReplayConfig
@@ -185,6 +242,7 @@ class Config:
 
     experiment: Annotated[str, rules.text]
     use_tb: Flag
+    loggers: Annotated[list[Any], list_of(rules.tracker)]
     save_video: Flag
     save_train_video: Flag
     max_videos: Annotated[int | None, unless(None, whole(1, 10**6))]
@@ -208,10 +266,13 @@ class Config:
     def from_values(cls, values: Mapping[str, Any]) -> Self:
         """Check a resolved config. Raises `UserError` naming the first key that is wrong."""
         own = {key: copy.deepcopy(value) for key, value in values.items() if key not in ("resume", "dry_run")}
+        if own.get("task_name", "???") != "???":
+            own["task_name"] = task_name_of(own)
         config = cls(
             **_checked(cls, own),
             replay=ReplayConfig(**_checked(ReplayConfig, own.get("replay", {}), "replay.")),
             snapshot=SnapshotConfig(**_checked(SnapshotConfig, own.get("snapshot", {}), "snapshot.")),
+            demos=DemosConfig(**_checked(DemosConfig, own.setdefault("demos", {}), "demos.")),
             values=own,
         )
         config._check_together()
@@ -223,11 +284,31 @@ class Config:
 
     @property
     def obs_shape(self) -> tuple[int, int, int]:
-        return (3 * self.frame_stack, self.image_size, self.image_size)
+        return (3 * self.views * self.frame_stack, self.image_size, self.image_size)
+
+    @property
+    def views(self) -> int:
+        return len(self.camera) if isinstance(self.camera, list) else 1
+
+    @property
+    def measured(self) -> dict[str, Any]:
+        """What `drqv2.build.measure` found in the environment and the demonstrations. Snapshots keep it."""
+        return self.values.get("measured", {})
+
+    @property
+    def time_limit(self) -> int | None:
+        """An episode's most frames, or None for an external task that has not been measured."""
+        if is_external(self.task_name):
+            return self.episode_frames or self.measured.get("env", {}).get("episode_frames")
+        return self.episode_frames or default_episode_frames(self.task_name)
 
     @property
     def episode_steps(self) -> int:
-        return math.ceil((self.episode_frames or default_episode_frames(self.task_name)) / self.action_repeat)
+        return math.ceil((self.time_limit or 1) / self.action_repeat)
+
+    @property
+    def demo_batch_size(self) -> int:
+        return round(self.demos.fraction * self.batch_size) if self.demos.path else 0
 
     @property
     def seed_steps(self) -> int:
@@ -253,17 +334,27 @@ class Config:
                 f"eval_workers={self.eval_workers} needs processes, which eval_process=false forbids; "
                 "add eval_process=true"
             )
+        if self.task_name.startswith(FACTORY) and "_target_" not in self.env:
+            raise UserError(f"task={self.task_name} needs +env._target_=module.function")
+        if self.env["kwargs"] and not is_external(self.task_name):
+            raise UserError(f"env.kwargs is for task=gym/ID, and {self.task_name} is DeepMind Control's")
+        if self.demos.path and not 0 < self.demo_batch_size < self.batch_size:
+            raise UserError(
+                f"demos.fraction={self.demos.fraction} of batch_size={self.batch_size} leaves no room for "
+                "the demonstrations, or none for the agent's own steps"
+            )
         steps = self.episode_steps
         if self.replay_buffer_size < steps:
             raise UserError(
                 f"replay_buffer_size={self.replay_buffer_size} cannot hold one episode of {steps} steps"
             )
-        if self.nstep > steps:
+        if self.nstep > steps and not is_external(self.task_name):
             raise UserError(f"nstep={self.nstep} is longer than an episode of {steps} steps")
         if self.seed_steps < steps:
             raise UserError(
                 f"num_seed_frames={self.num_seed_frames} is too few: only finished episodes are sampled, "
-                f"and the first ends at frame {steps * self.action_repeat}"
+                f"and the first {'may end' if is_external(self.task_name) else 'ends'} "
+                f"at frame {steps * self.action_repeat}"
             )
         for key in ("num_train_frames", "eval_every_frames"):
             if (frames := getattr(self, key)) and frames < self.action_repeat:
@@ -275,6 +366,8 @@ SETTINGS: dict[str, Rule] = {
     **{f"agent.{name}": rule for name, rule in (_AGENT_RULES | _OPTIONAL_AGENT_RULES).items()},
     **{f"agent.encoder.{name}": rule for name, rule in _PART_RULES["drqv2.agent.Encoder"].items()},
     **{f"agent.augmentation.{name}": rule for name, rule in _PART_RULES["drqv2.agent.RandomShift"].items()},
+    **{f"agent.{name}": rule for name, rule in _DRM_RULES.items()},
+    **{f"demos.{name}": rule for name, rule in _field_rules(DemosConfig).items()},
     **{f"replay.{name}": rule for name, rule in _field_rules(ReplayConfig).items()},
     **{f"snapshot.{name}": rule for name, rule in _field_rules(SnapshotConfig).items()},
     "resume": unless(None, rules.path),

@@ -13,13 +13,14 @@ from typing import Any
 from drqv2.config.files import CONFIG_DIR, TOP_LEVEL_GROUPS, read_yaml
 from drqv2.config.overrides import override_key
 from drqv2.config.schema import SETTINGS, flatten, is_within
+from drqv2.envs.tasks import TASKS
 from drqv2.errors import UserError
 
 log = logging.getLogger(__name__)
 
 Files = Mapping[Path, Mapping[str, Any]]
 
-_EVALUATION = "num_eval_episodes eval_process eval_workers snapshot.every_policy save_video"
+_EVALUATION = "num_eval_episodes eval_process eval_workers snapshot.every_policy snapshot.best_by save_video"
 _SNAPSHOT = "snapshot.every_frames snapshot.every_minutes snapshot.replay_dir snapshot.refill_replay"
 # While all the settings on the left have these values, those on the right are not used.
 _SWITCHES: list[tuple[dict[str, Any], str]] = [
@@ -28,6 +29,9 @@ _SWITCHES: list[tuple[dict[str, Any], str]] = [
     ({"eval_every_frames": None}, _EVALUATION),
     ({"save_video": False, "save_train_video": False}, "max_videos"),
     ({"replay.device_cache": True}, "replay_buffer_num_workers"),
+    ({"replay.priority_exponent": None}, "replay.importance_exponent"),
+    ({"init_from": None}, "init_parts"),
+    ({"demos.path": None}, "demos.fraction"),
     ({"agent.device": "cpu"}, "gpu_share"),
 ]
 # A value that asks for nothing agrees with a switch that is off.
@@ -189,6 +193,8 @@ def _check_task(values: Mapping[str, Any], task: Any, typed: Collection[str], fi
         each.get("task_name") for path, each in files.items() if path.parts[-2:] == ("task", f"{task}.yaml")
     ]
     name = values.get("task_name")
+    if isinstance(env := values.get("env"), dict) and "_target_" in env and "task" in typed and name in TASKS:
+        log.warning(f"env._target_ chooses the environment; task={task} supplies only the other settings")
     if "task" not in typed or not named or named[0] in (None, name) or "${" in str(named[0]):
         return
     if "task_name" not in typed:

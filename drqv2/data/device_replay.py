@@ -1,7 +1,7 @@
 """The replay as the training loop uses it: environment steps in, batches on the agent's device out."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from drqv2.agent import Batch, stack_channels
+from drqv2.agent.interface import IMPORTANCE_WEIGHT
 from drqv2.data.cache import ImageCache, cache_bytes
 from drqv2.data.transfer import PinnedSlots, send_together
 from drqv2.envs import Step
@@ -27,10 +28,18 @@ class DeviceReplay:
         buffer: Holds the transitions and draws the indices. It may already be filled, as by `restore`.
         device: Where the batches go.
         cache: Keep a raw copy of the held images on the device, so that no batch is decoded.
+
+    Attributes:
+        demos: A second replay, whose batch is appended to each of this one's.
+        importance_exponent: For a prioritised buffer, returns the exponent of the next batch's weights.
+        ids: For a prioritised buffer, those of the last batch, whose first rows they are.
     """
 
     def __init__(self, buffer: ReplayBuffer, device: torch.device, *, cache: bool) -> None:
         self.buffer, self.device = buffer, device
+        self.demos: DeviceReplay | None = None
+        self.importance_exponent: Callable[[], float | None] = lambda: None
+        self.ids: np.ndarray | None = None
         self._cache: ImageCache | None = None
         self._cache_checked = False
         self._pinned_slots: PinnedSlots | None = None
@@ -67,10 +76,12 @@ class DeviceReplay:
     def sample(self) -> Batch:
         """The next batch. Raises `replay.NothingToSampleError` until a long enough episode has ended."""
         if not self._cache:
-            return self._decoded_batch()
-        if not self._cache_checked:
-            return self._checked_batch(self._cache)
-        return self._cached_batch(self._cache, self.buffer.draw())
+            batch = self._decoded_batch()
+        elif not self._cache_checked:
+            batch = self._checked_batch(self._cache)
+        else:
+            batch = self._cached_batch(self._cache, self.buffer.draw(self.importance_exponent()))
+        return batch if self.demos is None else _joined(batch, self.demos.sample())
 
     def close(self) -> None:
         """Free the cache and unpin the batch slots. The buffer stays open."""
@@ -82,6 +93,7 @@ class DeviceReplay:
         return {name: step.extras[name] for name in self.buffer.settings.extra_fields}
 
     def _cached_batch(self, cache: ImageCache, draw: Draw) -> Batch:
+        self.ids = draw.fields.get("ids")
         indices, *values = send_together([cache.indices(draw.rows), *_values(draw.fields)], self.device)
         return _batch(*cache.gather(indices), values, draw.fields)
 
@@ -90,14 +102,15 @@ class DeviceReplay:
             self._pinned_slots.wait()
         elif self.device.type == "cuda":
             self._pinned_slots = PinnedSlots(self.buffer.batch_slots, self.device)
-        batch = self.buffer.sample()
+        batch = self.buffer.sample(self.importance_exponent())
+        self.ids = batch.ids
         images = [torch.from_numpy(batch.obs), torch.from_numpy(batch.next_obs)]
         obs, next_obs = map(stack_channels, self._pinned_slots.send(images) if self._pinned_slots else images)
         return _batch(obs, next_obs, send_together(_values(vars(batch)), self.device), vars(batch))
 
     def _checked_batch(self, cache: ImageCache) -> Batch:
         """The buffer's next batch, after comparing the cache's version of it."""
-        draw, decoded = self.buffer.peek(), self._decoded_batch()
+        draw, decoded = self.buffer.peek(self.importance_exponent()), self._decoded_batch()
         try:
             if not same_batch(self._cached_batch(cache, draw), decoded):
                 self._drop_cache("its first batch differs from the buffer's")
@@ -111,13 +124,25 @@ class DeviceReplay:
         log.warning(f"the device cache is off, because {reason}; batches are decoded, with the same results")
 
 
+def _extra_fields(fields: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return fields["extras"] | ({} if fields.get("weight") is None else {IMPORTANCE_WEIGHT: fields["weight"]})
+
+
 def _values(fields: Mapping[str, Any]) -> list[np.ndarray]:
-    return [fields["action"], fields["reward"], fields["discount"], *fields["extras"].values()]
+    return [fields["action"], fields["reward"], fields["discount"], *_extra_fields(fields).values()]
 
 
 def _batch(obs: Tensor, next_obs: Tensor, values: list[Tensor], fields: Mapping[str, Any]) -> Batch:
     action, reward, discount, *extras = values
-    return Batch(obs, action, reward, discount, next_obs, dict(zip(fields["extras"], extras, strict=True)))
+    return Batch(
+        obs, action, reward, discount, next_obs, dict(zip(_extra_fields(fields), extras, strict=True))
+    )
+
+
+def _joined(own: Batch, demos: Batch) -> Batch:
+    theirs = {IMPORTANCE_WEIGHT: torch.ones_like(demos.reward), **demos.extras}  # they are drawn uniformly
+    extras = {name: torch.cat([tensor, theirs[name]]) for name, tensor in own.extras.items()}
+    return Batch._make([*map(torch.cat, zip(own[:5], demos[:5], strict=True)), extras])
 
 
 def same_batch(one: Batch, other: Batch) -> bool:

@@ -1,9 +1,9 @@
-"""DeepMind Control from pixels. Importing this package loads no simulator; `make_env` does."""
+"""Environments seen through pixels. Importing this package loads no simulator; `make_env` does."""
 
 from drqv2.envs.allowances import bytes_per_frame
 from drqv2.envs.checks import CheckedEnvironment
 from drqv2.envs.factory import make_env
-from drqv2.envs.frame_stack import FrameStack
+from drqv2.envs.frame_stack import FrameStack, Observation
 from drqv2.envs.interface import Environment, PhysicsDivergenceError, Step
 from drqv2.envs.rendering import Renderer, choose_renderer
 from drqv2.envs.spec import EnvSpec
@@ -17,6 +17,7 @@ __all__ = [
     "EnvSpec",
     "Environment",
     "FrameStack",
+    "Observation",
     "PhysicsDivergenceError",
     "Renderer",
     "Step",

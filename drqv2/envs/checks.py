@@ -11,6 +11,16 @@ from drqv2.errors import DivergenceError, UserError
 _LARGEST_REWARD = float(np.finfo(np.float32).max)  # the replay stores float32
 
 
+def checked_action(action: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The action as float64. Raises `DivergenceError` if it is not finite."""
+    action = np.asarray(action, dtype=np.float64)
+    if action.shape != shape:
+        raise ValueError(f"expected an action of shape {shape}, not {action.shape}")
+    if not np.isfinite(action).all():
+        raise DivergenceError(f"the action is not finite: {action.tolist()}")
+    return action
+
+
 class CheckedEnvironment:
     """A proxy for `env`, with the same attributes and the same `state_dict`, and checks every `Step`.
 
@@ -46,6 +56,10 @@ class CheckedEnvironment:
             self._env.skip_episode()  # type: ignore[attr-defined]
         else:
             self.reset()
+
+    @property
+    def innermost(self) -> Environment:
+        return self._layers[-1]
 
     def seed_wrappers(self, seed: int) -> None:
         """Seed each wrapper's `rng`, and nothing else. Unlike `seed`, this is safe during an episode."""

@@ -1,14 +1,16 @@
 """A DeepMind Control task with action repeat, actions scaled to [-1, 1], and image observations."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from drqv2.envs.cameras import VIDEO_SIZE, Cameras
+from drqv2.envs.checks import checked_action
 from drqv2.envs.interface import PhysicsDivergenceError, Step
+from drqv2.envs.proprio import proprio_vector
 from drqv2.envs.simulator import PhysicsError, load_simulator, quiet_logging
 from drqv2.envs.tasks import Task
-from drqv2.errors import DivergenceError
 
 UNBOUNDED = 1e10  # how MuJoCo reports an actuator without limits
 
@@ -26,20 +28,23 @@ class ControlEnvironment:
         seed: int,
         action_repeat: int,
         image_size: int,
-        camera: int | str,
+        camera: int | str | Sequence[int | str],
         episode_frames: int,
+        proprio: bool | Sequence[str] = False,
     ) -> None:
         self._action_repeat = action_repeat
         self._image_size = image_size
-        self._camera = camera
+        self._views = [camera] if isinstance(camera, int | str) else list(camera)
+        self._proprio = proprio
         self._episode_frames = episode_frames
         self._frames_left = 0
 
         self._random = np.random.RandomState()
         self.seed(seed)
-        self._simulator = load_simulator(task, self._random)
+        self._simulator = load_simulator(task, self._random, observed=bool(proprio))
         self._make_cameras()
-        self._cameras.check(camera)
+        for view in self._views:
+            self._cameras.check(view)
 
         bounds = self._simulator.action_spec()
         self._low = np.where(bounds.minimum <= -UNBOUNDED, -1, bounds.minimum).astype(np.float32)
@@ -47,7 +52,7 @@ class ControlEnvironment:
         self._half_range = (high - self._low).astype(np.float64) / 2
 
         self.action_shape: tuple[int, ...] = bounds.shape
-        self.frame_shape: tuple[int, ...] = (image_size, image_size, 3)
+        self.frame_shape: tuple[int, ...] = (image_size, image_size, 3 * len(self._views))
 
     @property
     def physics(self) -> Any:
@@ -64,7 +69,7 @@ class ControlEnvironment:
         self._frames_left = 0
         try:
             with quiet_logging():
-                self._simulator.reset()
+                self._outcome = self._simulator.reset()
         except PhysicsError as error:
             raise PhysicsDivergenceError(f"the physics diverged during a reset: {error}") from error
         finally:
@@ -83,7 +88,7 @@ class ControlEnvironment:
         reward, discount, frames = 0.0, 1.0, 0
         while frames < self._action_repeat and self._frames_left:
             try:
-                outcome = self._simulator.step(control)
+                self._outcome = outcome = self._simulator.step(control)
             except PhysicsError as error:
                 self._frames_left = 0
                 raise PhysicsDivergenceError(f"the physics diverged: {error}") from error
@@ -97,8 +102,8 @@ class ControlEnvironment:
         self._random.seed(seed % 2**32)  # a RandomState takes 32 bits
 
     def frame(self) -> np.ndarray:
-        """Render the image of the agent's camera."""
-        return self._cameras.render(self._camera, self._image_size)
+        """Render the image of the agent's cameras."""
+        return np.dstack([self._cameras.render(view, self._image_size) for view in self._views])
 
     def render(self, size: int = VIDEO_SIZE) -> np.ndarray:
         return self._cameras.render(0, size)
@@ -119,19 +124,18 @@ class ControlEnvironment:
         self._cameras = Cameras(self.physics, self._image_size)
 
     def _to_control(self, action: np.ndarray) -> np.ndarray:
-        action = np.asarray(action, dtype=np.float64)
-        if action.shape != self.action_shape:
-            raise ValueError(f"expected an action of shape {self.action_shape}, not {action.shape}")
-        if not np.isfinite(action).all():
-            raise DivergenceError(f"the action is not finite: {action.tolist()}")
+        action = checked_action(action, self.action_shape)
         return (self._low + self._half_range * (action + 1)).astype(np.float32)
 
     def _observe(self, reward: float, discount: float, frames: int) -> Step:
+        extras = {"physics_state": self.physics.get_state().astype(np.float32)}
+        if self._proprio:
+            extras["proprio"] = proprio_vector(self._outcome.observation, self._proprio)
         return Step(
             frame=self.frame(),
             reward=reward,
             discount=discount,
             last=not self._frames_left,
-            extras={"physics_state": self.physics.get_state().astype(np.float32)},
+            extras=extras,
             frames=frames,
         )

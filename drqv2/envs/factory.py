@@ -1,10 +1,11 @@
 """Builds an environment from a task's name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from drqv2.envs.interface import Environment
 from drqv2.envs.rendering import choose_renderer
-from drqv2.envs.tasks import default_episode_frames, find_task
+from drqv2.envs.tasks import GYM, canonical_task_name, default_episode_frames, find_task
 from drqv2.errors import UserError
 
 
@@ -14,40 +15,36 @@ def make_env(
     seed: int,
     action_repeat: int,
     image_size: int = 84,
-    camera: int | str | None = None,
+    camera: int | str | Sequence[int | str] | None = None,
     episode_frames: int | None = None,
     wrappers: Sequence[Callable[[Environment], Environment]] = (),
+    proprio: bool | Sequence[str] = False,
+    kwargs: Mapping[str, Any] | None = None,
+    factory: Callable[..., Any] | None = None,
 ) -> Environment:
     """Build a task inside its wrappers. Raises `UserError` for an unknown task or camera.
 
     Args:
-        task_name: Such as "cheetah_run".
+        task_name: Such as "cheetah_run" or "gym/Pendulum-v1".
         seed: Seeds the task and the wrappers.
         action_repeat: The number of frames, which are simulator steps, that each action lasts.
         image_size: The height and width of the images.
-        camera: An index or a name, or None for the paper's camera.
+        camera: An index or a name, several of them, or None for the paper's camera.
         episode_frames: The time limit, or None for the task's own.
         wrappers: Each takes an environment and returns one. The first is innermost.
+        proprio: The low-dimensional observations to put in `Step.extras["proprio"]`, or True for all.
+        kwargs: For `gymnasium.make` or `factory`.
+        factory: Returns a Gymnasium, a dm_env or one of our environments. `task_name` is then unused.
     """
-    task = find_task(task_name)
-    if episode_frames is None:
-        episode_frames = default_episode_frames(task_name)
     sizes = {"action_repeat": action_repeat, "image_size": image_size, "episode_frames": episode_frames}
     for key, value in sizes.items():
-        if value < 1:
+        if value is not None and value < 1:
             raise UserError(f"{key} must be at least 1, not {value}")
-
-    choose_renderer()
-    from drqv2.envs.control import ControlEnvironment  # dm_control fixes its renderer when imported
-
-    env: Environment = ControlEnvironment(
-        task,
-        seed=seed,
-        action_repeat=action_repeat,
-        image_size=image_size,
-        camera=task.camera if camera is None else camera,
-        episode_frames=episode_frames,
-    )
+    options: dict[str, Any] = {"seed": seed, "camera": camera, "proprio": proprio, **sizes}
+    if factory or (task_name := canonical_task_name(task_name)).startswith(GYM):
+        env = _external(task_name, factory, kwargs or {}, options)
+    else:
+        env = _control(task_name, options)
     try:
         for wrap in wrappers:
             env = wrap(env)
@@ -57,3 +54,35 @@ def make_env(
         env.close()
         raise
     return env
+
+
+def _control(task_name: str, options: dict[str, Any]) -> Environment:
+    task = find_task(task_name)
+    defaults: dict[str, Any] = {
+        "camera": task.camera,
+        "episode_frames": options["episode_frames"] or default_episode_frames(task_name),
+    }
+    choose_renderer()
+    from drqv2.envs.control import ControlEnvironment  # dm_control fixes its renderer when imported
+
+    return ControlEnvironment(task, **defaults | {k: v for k, v in options.items() if v is not None})
+
+
+def _external(
+    task_name: str, factory: Callable[..., Any] | None, kwargs: Mapping[str, Any], options: dict[str, Any]
+) -> Environment:
+    from drqv2.envs.external import environment, gym, simulators
+
+    choose_renderer()
+    if factory:
+        made = factory(**kwargs)
+    else:
+        made = gym.make_gym(
+            task_name.removeprefix(GYM), kwargs, options["image_size"], options["episode_frames"]
+        )
+    simulator = simulators.adapt(made)
+    try:
+        return environment.ExternalEnvironment(simulator, **options)
+    except BaseException:
+        simulator.close()
+        raise

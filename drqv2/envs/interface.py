@@ -14,11 +14,11 @@ class PhysicsDivergenceError(DivergenceError):
 class Step(NamedTuple):
     """The result of a reset or an action. The arrays belong to the caller."""
 
-    frame: np.ndarray  # one image: (height, width, 3), uint8
+    frame: np.ndarray  # uint8 (height, width, 3), or with several cameras (height, width, 3 * cameras)
     reward: float
     discount: float  # 0 at a true termination; a time limit leaves it at 1
     last: bool
-    extras: dict[str, np.ndarray]  # "physics_state", and whatever wrappers add
+    extras: dict[str, np.ndarray]  # such as "physics_state", "proprio" and "success", and what wrappers add
     frames: int  # simulator control steps taken; 0 after a reset
 
 

@@ -32,8 +32,11 @@ with quiet_logging():
 __all__ = ["Camera", "PhysicsError", "load_simulator", "quiet_logging"]
 
 
-def load_simulator(task: Task, random: np.random.RandomState) -> Any:
-    """Return the task as a dm_env environment without a time limit. `random` is its only generator."""
+def load_simulator(task: Task, random: np.random.RandomState, observed: bool = False) -> Any:
+    """Return the task as a dm_env environment without a time limit. `random` is its only generator.
+
+    Unless `observed`, a manipulation task does not compute its low-dimensional observations.
+    """
     with quiet_logging():
         if task.domain != MANIPULATION:
             from dm_control import suite
@@ -46,7 +49,7 @@ def load_simulator(task: Task, random: np.random.RandomState) -> Any:
         # The "features" variant is the same scene as "vision", without a render after every control step.
         scene = registry.get_constructor(f"{task.name}_features")()
         for observable in scene.observables.values():
-            observable.enabled = False
+            observable.enabled = observed and observable.enabled
         simulator = composer.Environment(scene, random_state=random)
         if hasattr(scene, "_initial_order"):
             # Reassembly shuffles this in place, which would make an episode depend on the ones before it.

@@ -1,11 +1,13 @@
 """A table of the tasks, so that checking a config needs no simulator. A test compares it with dm_control."""
 
 import difflib
+import re
 from typing import NamedTuple
 
 from drqv2.errors import UserError
 
 MANIPULATION = "manipulation"
+GYM, FACTORY = "gym/", "env/"  # prefixes of the tasks that are not DeepMind Control's
 
 PAPER_TASKS = (
     "acrobot_swingup",
@@ -94,6 +96,9 @@ _ALIASES = {"ball_in_cup_catch": "cup_catch"} | {
 
 def canonical_task_name(name: str) -> str:
     """Return the spelling that configs, folders and reports use. Raises `UserError` for an unknown task."""
+    kind, _, rest = str(name).strip().partition("/")
+    if rest and f"{kind.lower()}/" in (GYM, FACTORY):
+        return f"{kind.lower()}/{rest}"
     spelled = "_".join(str(name).lower().replace("-", " ").split())
     spelled = _ALIASES.get(spelled, spelled)
     if spelled in TASKS:
@@ -101,7 +106,14 @@ def canonical_task_name(name: str) -> str:
     near = [known for known in TASKS if known.startswith(f"{spelled}_")]
     near = near or difflib.get_close_matches(spelled, TASKS)
     hint = f"did you mean {', '.join(near)}?" if near else f"the paper's tasks are {', '.join(PAPER_TASKS)}"
+    if re.search(r"-v\d+$", str(name)):
+        hint = f"for Gymnasium's, write task={GYM}{name}"
     raise UserError(f"unknown task {name!r}; {hint}")
+
+
+def is_external(task_name: str) -> bool:
+    """Whether the task is Gymnasium's or the user's own, so that only starting it shows what it yields."""
+    return task_name.startswith((GYM, FACTORY))
 
 
 def find_task(task_name: str) -> Task:

@@ -101,4 +101,4 @@ class ColorTint(Wrapper):
         return self._tint(self.env.render(size))
 
     def _tint(self, image: np.ndarray) -> np.ndarray:
-        return np.minimum(image * self._gains, 255).astype(np.uint8)
+        return np.minimum(image * np.resize(self._gains, image.shape[-1]), 255).astype(np.uint8)

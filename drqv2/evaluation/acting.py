@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from drqv2.agent import Agent
+from drqv2.envs import Observation
 from drqv2.resources.randomness import own_randomness
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,13 @@ class ActingDevice:
             except Exception as error:  # a full card, or whatever a user's agent raises there
                 self._fall_back(error)
 
-    def choose_agent(self, policy: Mapping[str, Any] | None, obs_shape: tuple[int, ...], step: int) -> Agent:
+    def choose_agent(
+        self,
+        policy: Mapping[str, Any] | None,
+        obs_shape: tuple[int, ...],
+        step: int,
+        proprio: np.ndarray | None = None,
+    ) -> Agent:
         """Load `policy`, if there is one, and return the agent that acts faster at this moment.
 
         If the device fails or gives other actions than the CPU, this warns and keeps to the CPU from then on.
@@ -45,7 +52,8 @@ class ActingDevice:
         if self._device_agent is None:
             return self._agent
 
-        observations = np.random.default_rng(0).integers(256, size=(TRIALS, *obs_shape), dtype=np.uint8)
+        stacks = np.random.default_rng(0).integers(256, size=(TRIALS, *obs_shape), dtype=np.uint8)
+        observations = [pixels if proprio is None else Observation(pixels, proprio) for pixels in stacks]
         generator_state = torch.get_rng_state()
         expected, cpu_seconds = _time_acting(self._agent, observations, step)
         try:
@@ -67,7 +75,7 @@ class ActingDevice:
         log.warning(f"evaluations act on the CPU, not on {self._device}: {cause}")
 
 
-def _time_acting(agent: Agent, observations: np.ndarray, step: int) -> tuple[np.ndarray, float]:
+def _time_acting(agent: Agent, observations: list[Any], step: int) -> tuple[np.ndarray, float]:
     """Return the actions and the median seconds for one, which leaves out the slow first call."""
     actions, seconds = [], []
     for obs in observations:

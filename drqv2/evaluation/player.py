@@ -22,6 +22,7 @@ from drqv2.evaluation.acting import ActingDevice
 from drqv2.loggers.video import VIDEO_SIZE, Video
 from drqv2.resources.randomness import cpu_random_state, own_randomness, seed_cpu, set_random_state
 from drqv2.runs import saved
+from drqv2.runs.upstream.episodes import write_episode
 
 
 class Setup(NamedTuple):
@@ -32,6 +33,7 @@ class Setup(NamedTuple):
     frame_stack: int
     seed: int  # seeds the global generators while the factories run
     skip_diverged: bool  # end an episode where its physics diverges, instead of raising
+    proprio: bool = False  # the agent also gets `Step.extras["proprio"]`
 
 
 class Request(NamedTuple):
@@ -42,6 +44,7 @@ class Request(NamedTuple):
     episodes: int
     seed: int  # decides every random number
     video: Path | None = None  # where to film the first episode
+    record: Path | None = None  # a folder in which to write each episode as an npz file
 
 
 class Episode(NamedTuple):
@@ -50,6 +53,7 @@ class Episode(NamedTuple):
     reward: float  # the undiscounted return
     frames: int
     diverged: bool = False  # the physics diverged, and the episode ended there
+    success: float | None = None  # 0 or 1, if the environment says
 
 
 def evaluation_seed(seed: int, frame: int) -> int:
@@ -100,7 +104,7 @@ class Player:
                     seed_cpu(episode_seed := _derive_seed(request.seed, number))
                     self._env.seed_wrappers(episode_seed)
                 with Video(None if number else request.video) as video:
-                    return self._play_to_end(first, request.step, video, check)
+                    return self._play_to_end(first, request, number, video, check)
             except DivergenceError as error:
                 error.args = (f"in the evaluation at step {request.step:,}, {error}",)
                 raise
@@ -114,7 +118,8 @@ class Player:
         policy = saved.load(request.policy, saved.POLICY)["policy"] if request.policy else None
         height, width, colours = self._env.frame_shape
         obs_shape = (colours * self._setup.frame_stack, height, width)
-        self._agent = self._acting.choose_agent(policy, obs_shape, request.step)
+        proprio = self._env.reset().extras.get("proprio") if self._setup.proprio else None
+        self._agent = self._acting.choose_agent(policy, obs_shape, request.step, proprio)
         # What a wrapper kept from earlier evaluations would be lost in a resume, and change the returns.
         self._env.load_state_dict(self._initial_env_state)
         seed_cpu(request.seed)
@@ -141,30 +146,48 @@ class Player:
     def _remember(self, resets: int) -> None:
         self._resets, self._env_state, self._random_state = resets, self._env.state_dict(), cpu_random_state()
 
-    def _play_to_end(self, outcome: Step, step: int, video: Video, check: Callable[[], None]) -> Episode:
-        stack = FrameStack(self._setup.frame_stack)
-        obs, reward, frames = stack.reset(outcome.frame), 0.0, 0
+    def _play_to_end(
+        self, outcome: Step, request: Request, number: int, video: Video, check: Callable[[], None]
+    ) -> Episode:
+        stack = FrameStack(self._setup.frame_stack, self._setup.proprio)
+        obs, reward, frames = stack.observe(outcome, is_first=True), 0.0, 0
+        steps, actions = [outcome], []
         while True:
             if video:
                 self._film(video)
             if outcome.last:
-                return Episode(float(reward), frames)
+                break
             check()
+            action = self._agent.act(obs, request.step, eval_mode=True)
             try:
-                outcome = self._env.step(self._agent.act(obs, step, eval_mode=True))
+                outcome = self._env.step(action)
             except PhysicsDivergenceError:
                 if not self._setup.skip_diverged:
                     raise
                 return Episode(float(reward), frames, diverged=True)
-            obs = stack.push(outcome.frame)
+            obs = stack.observe(outcome)
             reward += outcome.reward
             frames += outcome.frames
+            if request.record:
+                steps.append(outcome)
+                actions.append(action)
+        if request.record:
+            _record(request.record, number, steps, np.array(actions), stack.size)
+        success = outcome.extras.get("success")
+        return Episode(float(reward), frames, success=None if success is None else float(success))
 
     def _film(self, video: Video) -> None:
         try:
             video.add(self._env.render(VIDEO_SIZE))
         except Exception as error:  # a wrapper's `render`, which the score does not need
             video.give_up(error)
+
+
+def _record(folder: Path, number: int, steps: list[Step], actions: np.ndarray, frame_stack: int) -> None:
+    frames, rewards, discounts = (np.array([step[field] for step in steps]) for field in range(3))
+    names = [name for name in steps[0].extras if all(name in step.extras for step in steps)]
+    extras = {name: np.array([step.extras[name] for step in steps]) for name in names}
+    write_episode(folder, number, frames, actions, rewards[1:], discounts[1:], frame_stack, extras)
 
 
 def _derive_seed(*numbers: int) -> int:

@@ -29,6 +29,7 @@ class EvaluationPool:
         device: the run's device. Workers render on it, and the agent acts on it when that is faster.
         seed: seeds the global generators while the factories run.
         skip_diverged: end an episode where its physics diverges, instead of raising.
+        proprio: give the agent the low-dimensional observation too.
         check: called at every step that is played here, and regularly while waiting. It raises to stop.
         force_device: act on `device` even if the CPU is faster.
 
@@ -46,10 +47,11 @@ class EvaluationPool:
         device: str,
         seed: int,
         skip_diverged: bool,
+        proprio: bool = False,
         check: Callable[[], None] = lambda: None,
         force_device: bool = False,
     ) -> None:
-        self.setup = Setup(make_agent, make_env, frame_stack, seed, skip_diverged)
+        self.setup = Setup(make_agent, make_env, frame_stack, seed, skip_diverged, proprio)
         self._check = check
         self._evaluation_numbers = itertools.count()
         self._outstanding: deque[list[Job]] = deque()

@@ -92,6 +92,8 @@ def duration(seconds: float) -> str:
 
 def row_line(kind: str, row: Mapping[str, float], total_frames: int | None) -> str:
     parts = [f"{kind:5} frame {row['frame']:>9,.0f}", f"return {row['episode_reward']:6.1f}"]
+    if "success" in row:
+        parts.append(f"success {row['success']:4.0%}")
     if "fps" in row:
         left = f", {duration((total_frames - row['frame']) / row['fps'])} left" if total_frames else ""
         parts.append(f"{row['fps']:,.1f} frames/s{left}")

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _OWN_COLUMNS = {
     *("frame", "step", "episode", "episode_length", "episode_reward", "buffer_size", "total_time"),
-    *("diverged_episodes", *stopwatch.COLUMNS, *memory_columns.COLUMNS),
+    *("diverged_episodes", "success", *stopwatch.COLUMNS, *memory_columns.COLUMNS),
 }
 
 
@@ -31,6 +31,7 @@ class Logger:
         memory: Measures the columns that end every row.
         train_video: Returns the file for a video of the episode that starts at a frame, or None.
         count_diverged: Whether train.csv has the column `diverged_episodes`.
+        best_by: The column of eval.csv that ranks policies.
     """
 
     def __init__(
@@ -44,9 +45,11 @@ class Logger:
         tensorboard: bool,
         train_video: Callable[[int], Path | None],
         count_diverged: bool,
+        best_by: str,
     ) -> None:
         self.status, self.stopwatch = status, stopwatch.Stopwatch(progress.frame)
-        self.eval_returns: dict[int, float] = {}  # by frame
+        self.eval_scores: dict[int, tuple[float, float]] = {}  # by frame; the greatest is the best
+        self._best_by = best_by
         self._progress, self._memory, self._total_frames = progress, memory, total_frames
         self._train_video, self._count_diverged = train_video, count_diverged
         self._metrics, self._video = Metrics(memory.device), Video(None)
@@ -72,6 +75,7 @@ class Logger:
     def log_step(self, step: Step) -> None:
         self._reward += step.reward
         self._frames += step.frames
+        self._success = step.extras.get("success")
         self._video.add(step.frame)
         self._bar.update(self._progress.frame - self._bar.n)
         self.status.update(frame=self._progress.frame)
@@ -88,6 +92,8 @@ class Logger:
         row: dict[str, float] = {"frame": progress.frame, "step": progress.step, "episode": progress.episode}
         row |= {"episode_length": self._frames, "episode_reward": self._reward}
         row |= {"buffer_size": len(self._memory.buffer), "total_time": progress.total_time}
+        if self._success is not None:
+            row["success"] = float(self._success)
         if self._count_diverged:
             row["diverged_episodes"] = progress.diverged_episodes
         means = self._metrics.take_means()
@@ -125,7 +131,9 @@ class Logger:
         if kind == "train":
             self.status.update(**{key: row[key] for key in ("episode_reward", "fps", "pss_mb") if key in row})
         elif "episode_reward" in row:
-            self.eval_returns[int(row["frame"])] = row["episode_reward"]
+            self.eval_scores[int(row["frame"])] = row.get(self._best_by, 0), row["episode_reward"]
+            if "success" in row:
+                self.status.update(success=row["success"])
             self.status.update(eval_reward=row["episode_reward"])
 
 

@@ -45,7 +45,7 @@ class Video:
         try:
             if self._writer is None:
                 self._writer = _open(_partial(self.path))
-            self._writer.append_data(image.take(rows, axis=0).take(columns, axis=1))
+            self._writer.append_data(image[..., :3].take(rows, axis=0).take(columns, axis=1))
         except Exception as error:
             self.give_up(error)
 

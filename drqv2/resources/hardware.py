@@ -100,7 +100,8 @@ class Hardware:
 
 def unimportable_target(config: Config) -> str | None:
     """A `_target_` that evaluation needs and a worker cannot import, because it is in `__main__`."""
-    nodes = flatten({"agent": config.agent, **{str(i): node for i, node in enumerate(config.eval_wrappers)}})
+    wrappers = {str(index): node for index, node in enumerate(config.eval_wrappers)}
+    nodes = flatten({"agent": config.agent, "env": config.env, **wrappers})
     names = (str(value) for key, value in nodes.items() if key.endswith("_target_"))
     return next((name for name in names if name.startswith("__main__.")), None)
 

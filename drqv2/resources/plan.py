@@ -8,6 +8,7 @@ from drqv2.agent.runtime import activation_bytes
 from drqv2.config import Config
 from drqv2.data import cache_bytes
 from drqv2.envs.spec import EnvSpec
+from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
 from drqv2.runs.folder import MILESTONES
@@ -28,6 +29,7 @@ _CUDA_LIBRARY_BYTES = 2.5e9
 _CUDA_CONTEXT_BYTES = 0.5e9  # of each further process, on the host and again on the card
 _CARD_SPARE_BYTES = 2e9  # cuDNN's workspaces, the renderer, and the copy that checks a captured step
 _COMPILER_BYTES = 1e9
+_TRACKER_BYTES = 250e6
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Plan:
     memory: dict[str, int]
     card: dict[str, int]
     disk: dict[str, int]
+    demos: Layout | None = None
 
     @property
     def total(self) -> int:
@@ -53,6 +56,8 @@ class Plan:
         libraries = _LIBRARY_BYTES + _CUDA_LIBRARY_BYTES * bool(self.card)
         workers = self.layout.settings.num_workers * (replay + _WORKER_LIBRARY_BYTES)
         own_replay = self.layout.reserved_bytes - self.memory["replay"]  # mapped files count too
+        if self.demos:
+            workers += self.demos.settings.num_workers * (self.memory["demos"] + _WORKER_LIBRARY_BYTES)
         return round(self.total + own_replay + workers + self.eval_workers * libraries)
 
     @property
@@ -76,7 +81,10 @@ class Plan:
             needed = at_least_gb(self.layout.budget_for(self.image_bytes))
             replay = f"{'about' if is_estimate else 'at least'} {held:,} of {replay}"
             replay += f"; replay.memory_gb={needed} holds them all"
+        if self.spec.is_sampled and settings.codec == "compressed":
+            replay += f", at {self.image_bytes:,} bytes an image, sized from a sample of real ones"
         notes = {
+            "demos": f"{self.demos.settings.capacity:,} transitions" if self.demos else "",
             "replay": replay + (f", in {settings.directory}" if settings.directory else ""),
             "workers": f"{settings.num_workers}" + ", idle beside the device cache" * self.device_cache,
             "allowed": f"what {limit.source} has left, of {limit.total / GB:.2f} GB",
@@ -103,29 +111,43 @@ def make_plan(
     card = {"update": 2 * update + _CARD_SPARE_BYTES, "evaluation": contexts} if hardware.is_cuda else {}
 
     cached = config.replay.device_cache is True
+    demos = _demos_layout(config, layout.settings)
+    cache = cache_bytes(layout) + (cache_bytes(demos) if demos else 0)
     if config.replay.device_cache == "auto" and hardware.is_cuda:
-        cached = cache_bytes(layout) + sum(card.values()) <= hardware.card_bytes
+        cached = cache + sum(card.values()) <= hardware.card_bytes
     if cached and config.replay_buffer_num_workers == "auto":
         layout = replay_layout(config, spec, 0, min_capacity)
+        demos = _demos_layout(config, layout.settings)
+    # Each snapshot has the priorities as text, as do the copy in memory and the two that are resumable.
+    priorities = 11 * layout.rows * (layout.settings.priority_exponent is not None)
 
     trainer = _LIBRARY_BYTES + _ENVIRONMENT_BYTES + (_CUDA_LIBRARY_BYTES if hardware.is_cuda else update)
     evaluators = max(1, hardware.eval_workers) if config.eval_every_frames else 0
     memory = {
         "replay": 0 if config.replay.dir else layout.reserved_bytes,
         "batch slots": layout.slot_bytes,
-        "trainer": trainer + state * config.save_snapshot + _COMPILER_BYTES * config.compile,
+        "trainer": trainer
+        + (state + 3 * priorities) * config.save_snapshot
+        + _COMPILER_BYTES * config.compile,
         "workers": layout.settings.num_workers * (_WORKER_BYTES + REFERENCE_SLOTS * layout.reference_bytes),
         "evaluation": evaluators * (_ENVIRONMENT_BYTES + state)
         + hardware.eval_workers * _EVALUATOR_LIBRARY_BYTES
         + contexts,
     }
+    if demos:
+        workers = demos.settings.num_workers * (_WORKER_BYTES + REFERENCE_SLOTS * demos.reference_bytes)
+        memory["demos"] = demos.reserved_bytes + demos.slot_bytes + workers
+    if config.loggers:
+        memory["trackers"] = len(config.loggers) * _TRACKER_BYTES
     if cached:
         memory["device cache"] = layout.open_rows * layout.settings.frame_bytes  # the open episode
         holder = card if hardware.is_cuda else memory
-        holder["device cache"] = holder.get("device cache", 0) + cache_bytes(layout)
-    disk = _disk(config, spec, layout, state, policy)
-    sizes = ({name: round(size) for name, size in part.items()} for part in (memory, card, disk))
-    return Plan(spec, layout, cached, hardware.eval_workers, *sizes)
+        holder["device cache"] = holder.get("device cache", 0) + cache
+    disk = _disk(config, spec, layout, state + 2 * priorities, policy)
+    host, on_card, on_disk = (
+        {name: round(size) for name, size in part.items()} for part in (memory, card, disk)
+    )
+    return Plan(spec, layout, cached, hardware.eval_workers, host, on_card, on_disk, demos)
 
 
 def replay_layout(config: Config, spec: EnvSpec, workers: int, min_capacity: int = 0) -> Layout:
@@ -139,7 +161,7 @@ def replay_layout(config: Config, spec: EnvSpec, workers: int, min_capacity: int
             frame_stack=config.frame_stack,
             nstep=config.nstep,
             discount=config.discount,
-            batch_size=config.batch_size,
+            batch_size=config.batch_size - config.demo_batch_size,
             num_workers=workers,
             seed=config.seed,
             codec=config.replay.codec,
@@ -149,6 +171,8 @@ def replay_layout(config: Config, spec: EnvSpec, workers: int, min_capacity: int
             min_episode_steps=spec.min_episode_steps,
             extra_fields=dict(spec.extras),
             window=config.replay.window,
+            short_windows=is_external(config.task_name),  # its episodes may be shorter than nstep
+            priority_exponent=config.replay.priority_exponent,
             save_to=Path() if config.saves_replay else None,  # the trainer's buffer gets the real folder
         )
     except ValueError as error:
@@ -164,6 +188,27 @@ def replay_layout(config: Config, spec: EnvSpec, workers: int, min_capacity: int
             f"which need replay.memory_gb={at_least_gb(unbounded.smallest_budget)}"
         )
     return Layout(replace(settings, memory_bytes=budget))
+
+
+def _demos_layout(config: Config, like: Settings) -> Layout | None:
+    """A second buffer that holds exactly the demonstrations, so that none is ever evicted."""
+    if not config.demos.path:
+        return None
+    found = config.measured["demos"]
+    settings = replace(
+        like,
+        capacity=found["transitions"],
+        batch_size=config.demo_batch_size,
+        seed=like.seed + 2**32,  # no run has this seed, so the two buffers draw independently
+        codec="compressed",
+        memory_bytes=2**62,
+        max_episode_steps=found["longest_episode"],
+        min_episode_steps=found["transitions"] // found["episodes"],
+        directory=None,
+        save_to=None,
+        priority_exponent=None,
+    )
+    return Layout(replace(settings, memory_bytes=Layout(settings).budget_for(found["image_bytes"])))
 
 
 def at_least_gb(size: int) -> str:

@@ -92,6 +92,7 @@ class RunFolder:
 
     def write_config(self, values: Mapping[str, Any], overrides: Sequence[str]) -> None:
         """Write config.yaml, and .hydra/ (which upstream's users read) if this is the first start."""
+        values = {key: value for key, value in values.items() if key != "measured"}  # it is not a setting
         documents = {"config.yaml": dict(values)} | {
             name: document
             for name, document in (

@@ -15,6 +15,7 @@ from drqv2.envs import choose_renderer
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
 from drqv2.resources.plan import GB, Plan
+from drqv2.runs.folder import RunFolder
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.job import Job
 
@@ -32,7 +33,7 @@ def plan_jobs(
 ) -> list[Job]:
     """Plan each job. `pin_cpus` resolves `auto` now, for jobs that see more CPUs than their share."""
     plans: dict[str, Plan] = {}
-    good_cameras: set[tuple[str, int | str | None]] = set()
+    good_cameras: set[tuple[str, str]] = set()
     pools = ("OMP_NUM_THREADS", "LP_NUM_THREADS") if pin_cpus else ()  # the second is the software renderer's
     limits = {name: os.environ.get(name, str(cpus)) for name in pools}
     jobs = []
@@ -42,7 +43,7 @@ def plan_jobs(
         device = torch.device(("cuda" if has_gpu else "cpu") if name == "auto" else name)
         hardware = Hardware.assuming(config, device, cpus)
         if (setting := repr(config.values | {"seed": None})) not in plans:
-            camera = (config.task_name, config.camera)
+            camera = (config.task_name, repr(config.camera))
             plans[setting] = _plan(config, hardware, folder, camera not in good_cameras)
             good_cameras.add(camera)
         pinned = hardware.settings if pin_cpus else {}
@@ -70,7 +71,7 @@ def _plan(config: Config, hardware: Hardware, folder: Path, is_new_camera: bool)
         with _keeping_variables():
             if is_new_camera and config.camera is not None and _renders_here():
                 check_camera(config)
-            return plan_run(config, hardware)
+            return plan_run(config, hardware, check_init=not RunFolder(folder).snapshots)
     except UserError as error:
         raise UserError(f"{error} (in the job {folder.name})") from error
 

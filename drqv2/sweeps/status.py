@@ -17,13 +17,14 @@ from drqv2.sweeps.state import JOB_LOG, STATES, observe
 
 _NUMBERS = (
     *("seed", "frame", "num_train_frames", "snapshot_frame"),
-    *("episode_reward", "eval_reward", "fps", "pss_mb", "updated_at"),
+    *("episode_reward", "eval_reward", "success", "fps", "pss_mb", "updated_at"),
 )
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "frame": ("frame", "{:,.0f}".format),
     "progress": ("progress", lambda share: f"{math.floor(100 * share)}%"),
     "return": ("episode_reward", "{:.1f}".format),
     "eval": ("eval_reward", "{:.1f}".format),
+    "success": ("success", "{:.0%}".format),
     "frames/s": ("fps", "{:,.1f}".format),
     "left": ("seconds_left", duration),
     "MB": ("pss_mb", "{:,.0f}".format),
@@ -86,21 +87,25 @@ def _row(name: str, folder: Path, status: dict[str, Any]) -> dict[str, Any]:
         "progress": 1.0 if status["state"] == "done" else min(frame / total, 1.0) if total else None,
         "seconds_left": max(total - frame, 0) / fps if is_running and total and fps else None,
         "shrunken": bool(status.get("shrunken")),
+        "exact": status.get("exact", not status.get("replay_lost")),
         "slurm_job": read_ticket(folder).get("id"),
         "log": logs[0] if logs else None,
     }
 
 
 def _describe(rows: list[dict[str, Any]]) -> str:
-    lines = [["run", "state", *_COLUMNS, "note"]]
+    has_success = any(row["success"] is not None for row in rows)
+    columns = {name: column for name, column in _COLUMNS.items() if has_success or name != "success"}
+    lines = [["run", "state", *columns, "note"]]
     for row in rows:
-        figures = ["-" if row[key] is None else show(row[key]) for key, show in _COLUMNS.values()]
+        figures = ["-" if row[key] is None else show(row[key]) for key, show in columns.values()]
         notes = [
             row["reason"],
             row["shrunken"] and "shrunken buffer",
+            "" if row["exact"] else "resumed inexactly",
             row["state"] == "failed" and row["log"] and f"see {row['log']}",
         ]
         lines.append([row["run"], row["state"], *figures, "; ".join(filter(None, notes))])
     counts = Counter(row["state"] for row in rows)
     summary = ", ".join(f"{counts[state]} {state}" for state in (*STATES, "unknown") if counts[state])
-    return f"{table(lines, range(2, 2 + len(_COLUMNS)))}\n{summary}"
+    return f"{table(lines, range(2, 2 + len(columns)))}\n{summary}"

@@ -18,9 +18,17 @@ class Checkpoints:
         snapshots: Saves the whole state.
         evaluations: Saves and evaluates policies.
         check_stop: Raises if the run should stop.
+        before_copy: Finishes any work that the state must include.
     """
 
-    def __init__(self, snapshots: Snapshots, evaluations: Evaluations, check_stop: Callable[[], None]):
+    def __init__(
+        self,
+        snapshots: Snapshots,
+        evaluations: Evaluations,
+        check_stop: Callable[[], None],
+        before_copy: Callable[[], None],
+    ) -> None:
+        self._before_copy = before_copy
         self._snapshots, self._evaluations, self._check_stop = snapshots, evaluations, check_stop
 
     def __enter__(self) -> None:
@@ -34,6 +42,7 @@ class Checkpoints:
 
     def after_episode(self) -> None:
         """Copy the state, and write it if a snapshot is due."""
+        self._before_copy()
         self._snapshots.copy_state()
         self._evaluations.remove_stale_policies(self._snapshots.frames)
 

@@ -31,15 +31,15 @@ class EnvThread:
 
     Args:
         make_env: Builds the environment. All calls are made on one thread, which owns the GL context.
-        frame_stack: The number of images in `observation`.
+        stack: Turns steps into `observation`.
         overlap: If false there is no thread, and the step is taken in `finish_step`. Results are the same.
     """
 
-    observation: np.ndarray
-    """The latest images, uint8 of shape (frame_stack * 3, height, width)."""
+    observation: Any
+    """What the agent sees now."""
 
-    def __init__(self, make_env: Callable[[], Environment], frame_stack: int, overlap: bool) -> None:
-        self._stack, self._gate = FrameStack(frame_stack), _TorchAfterUpdate()
+    def __init__(self, make_env: Callable[[], Environment], stack: FrameStack, overlap: bool) -> None:
+        self._stack, self._gate = stack, _TorchAfterUpdate()
         self._calls: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="env", daemon=True) if overlap else None
         if self._thread:
@@ -52,7 +52,7 @@ class EnvThread:
 
     def reset(self) -> Step:
         step = self._call(self._env.reset)
-        self.observation = self._stack.reset(step.frame)
+        self.observation = self._stack.observe(step, is_first=True)
         return step
 
     def start_step(self, action: np.ndarray) -> None:
@@ -75,9 +75,9 @@ class EnvThread:
         self._calls.put(None)
         self._finish(partial(self._thread.join, _CLOSE_SECONDS) if self._thread else closed)
 
-    def _step(self, action: np.ndarray) -> tuple[Step, np.ndarray]:
+    def _step(self, action: np.ndarray) -> tuple[Step, Any]:
         step = self._env.step(action)
-        return step, self._stack.push(step.frame)
+        return step, self._stack.observe(step)
 
     def _call(self, function: Callable[[], Any]) -> Any:
         return self._finish(self._start(function))

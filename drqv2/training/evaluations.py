@@ -60,7 +60,7 @@ class Evaluations:
         self._folder.policy_folder.mkdir(exist_ok=True)
         self._folder.policy("final").unlink(missing_ok=True)
         for frame in self._folder.policy_frames:
-            has_row = frame in self._logger.eval_returns
+            has_row = frame in self._logger.eval_scores
             if frame > self._schedule.frame:
                 self._folder.policy(frame).unlink()
             elif not (has_row and self._keep_all):
@@ -88,9 +88,9 @@ class Evaluations:
 
     def remove_stale_policies(self, snapshot_frames: Iterable[int]) -> None:
         """Keep the best policy, and whichever would be the best again after a resume from these frames."""
-        returns = self._logger.eval_returns
+        scores = self._logger.eval_scores
         best = [
-            max((frame for frame in returns if frame <= limit), key=returns.__getitem__, default=None)
+            max((frame for frame in scores if frame <= limit), key=scores.__getitem__, default=None)
             for limit in (math.inf, *snapshot_frames)
         ]
         for frame in self._temporary - {*best, *self._pending_frames}:
@@ -106,7 +106,7 @@ class Evaluations:
     def _save_policy(self, keep: bool) -> None:
         """Save the current policy if it is to be kept or evaluated."""
         frame, scheduled = self._schedule.frame, self._schedule.evaluation_is_due
-        due = scheduled and frame not in self._logger.eval_returns and frame not in self._pending_frames
+        due = scheduled and frame not in self._logger.eval_scores and frame not in self._pending_frames
         if not (due or keep):
             return
         keep, progress = keep or self._keep_all, self._schedule.state_dict()
@@ -139,6 +139,8 @@ class Evaluations:
                 "episode_reward": fmean(episode.reward for episode in episodes),
                 "total_time": progress["total_time"],
             }
+            if any(episode.success is not None for episode in episodes):
+                row["success"] = fmean(episode.success or 0 for episode in episodes)
             if self._schedule.skips_diverged:
                 row["diverged_episodes"] = sum(episode.diverged for episode in episodes)
             row = self._logger.write("eval", row)

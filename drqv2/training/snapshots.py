@@ -25,6 +25,7 @@ class Snapshots:
         state: Returns the state of the agent, the environment and the generators.
         metadata: Stored in each snapshot as it is.
         resumed: The snapshot that the run continues from, if any.
+        copy_every_steps: An episode that ends sooner than this after the last copy gets none of its own.
     """
 
     def __init__(
@@ -37,7 +38,9 @@ class Snapshots:
         state: Callable[[], dict[str, Any]],
         metadata: Mapping[str, Any],
         resumed: Mapping[str, Any] | None = None,
+        copy_every_steps: int = 1,
     ) -> None:
+        self._copy_every_steps = copy_every_steps
         self._folder, self._settings, self._schedule, self._buffer = folder, settings, schedule, buffer
         self._logger, self._state, self._metadata = logger, state, metadata
         self._saves_replay = buffer.settings.save_to is not None
@@ -52,7 +55,7 @@ class Snapshots:
 
     def copy_state(self) -> None:
         """Call between episodes. Copies the state, and writes it if a snapshot is due."""
-        if not self._settings:
+        if not self._settings or self._is_recent(self._settings):
             return
         earlier, self._copy = self._copy, None  # it is overwritten in place, so invalid until that is done
         replay = self._buffer.checkpoint() if self._saves_replay else None
@@ -97,6 +100,11 @@ class Snapshots:
     @property
     def _resumable(self) -> list[dict[str, Any]]:
         return [*self._on_disk, *([_summary(self._copy)] if self._copy else [])]
+
+    def _is_recent(self, settings: SnapshotConfig) -> bool:
+        if not self._copy or self._schedule.finished or self._is_due(settings):
+            return False
+        return 0 < self._schedule.step - self._copy["progress"]["step"] < self._copy_every_steps
 
     def _is_due(self, settings: SnapshotConfig) -> bool:
         frames, minutes = settings.every_frames, settings.every_minutes

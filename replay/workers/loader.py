@@ -65,7 +65,7 @@ class Loader:
                 self._start_decoding()
 
     def discard_prefetch(self) -> None:
-        """Call before the contents or the priorities change: no worker may be reading them, and the draws become stale."""
+        """Call before the contents or the priorities change, which makes the draws stale."""
         self._pool.wait()
         self._draws.clear()
         self._decoding = self._drawn = 0

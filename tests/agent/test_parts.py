@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from drqv2.agent import Adam, Encoder, RandomShift, linear, minimize, stack_channels
-from drqv2.agent.augmentation import padded_crop
+from drqv2.agent.augmentation import for_each_view, padded_crop
 from drqv2.agent.noise import entropy, log_probability, noisy
 from drqv2.errors import UserError
 
@@ -115,3 +115,10 @@ def test_the_logged_densities_are_a_normals():
     normal = torch.distributions.Normal(mean, stddev)
     torch.testing.assert_close(log_probability(action, mean, stddev), normal.log_prob(action).sum(-1))
     torch.testing.assert_close(entropy(3, stddev), normal.entropy()[0].sum())
+
+
+def test_each_view_is_shifted_on_its_own_and_its_stack_as_one():
+    image = torch.randint(256, (1, 3, 12, 12), dtype=torch.uint8)
+    shifted = for_each_view(RandomShift(), image.repeat(32, 6, 1, 1), views=2).unflatten(1, (3, 2, 3))
+    assert (shifted == shifted[:, :1]).all()
+    assert (shifted[:, 0, 0] != shifted[:, 0, 1]).flatten(1).any(1).sum() > 25

@@ -79,7 +79,7 @@ def test_a_wrong_cache_is_found(sample, monkeypatch):
 
 
 def test_a_resume_that_loses_state_is_found(sample, monkeypatch):
-    monkeypatch.setattr(build, "set_random_state", lambda state: None)
+    monkeypatch.setattr(build.trainer, "set_random_state", lambda state: None)
     assert comparisons.resumed_with_unbroken(sample).agrees is False
 
 

@@ -15,13 +15,15 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
     [
         ("sb3_dmc.py", "stable_baselines3", 101, ""),  # SAC's first update follows step 101
         ("sb3_atari.py", "ale_py", 200, ""),
+        ("sb3_atari.py --priority-exponent=0.6", "ale_py", 200, ""),
         ("vizdoom_dqn.py", "vizdoom", 200, "vizdoom (pid"),
     ],
 )
 def test_an_example_trains_and_keeps_every_transition(tmp_path, script, module, steps, also_says):
     if not find_spec(module):
         pytest.skip(f"needs the extra that installs {module}")
-    command = [sys.executable, EXAMPLES / script, "--steps", str(steps)]
+    script, *options = script.split()
+    command = [sys.executable, EXAMPLES / script, *options, "--steps", str(steps)]
     example = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert example.returncode == 0, example.stderr
     assert f"transitions={steps}," in example.stdout and "shrunken=False" in example.stdout

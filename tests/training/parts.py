@@ -139,3 +139,49 @@ class NanReward(Wrapper):
 class Clashing(DrQV2Agent):
     def update(self, batch, step):
         return {"fps": -1.0, "total_time": -2.0, "=1+1": 3.0}
+
+
+class Released(DrQV2Agent):
+    """Names every argument that the first release had, and no other."""
+
+    def __init__(
+        self,
+        obs_shape,
+        action_shape,
+        device,
+        lr,
+        feature_dim,
+        hidden_dim,
+        critic_target_tau,
+        num_expl_steps,
+        update_every_steps,
+        stddev_schedule,
+        stddev_clip,
+        use_tb,
+    ):
+        super().__init__(
+            **{key: value for key, value in locals().items() if key not in ("self", "__class__")}
+        )
+
+
+class FileTracker:
+    def __init__(self, run, fault=None):
+        self.file, self.fault = Path(run.folder, "tracked"), fault
+        self.write("start", run.id)
+
+    def log(self, kind, row):
+        if self.fault == "hang":
+            time.sleep(1000)
+        if self.fault == "fail":
+            raise ConnectionError("the service is down")
+        self.write(kind, int(row["frame"]))
+
+    def video(self, kind, frame, path):
+        self.write(f"{kind}_video", frame)
+
+    def close(self, state):
+        self.write("close", state)
+
+    def write(self, *words):
+        with self.file.open("a") as file:
+            print(*words, file=file)

@@ -1,5 +1,6 @@
 """Episodes in the npz layout of upstream's buffer/ folder, which offline-RL tools read."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,8 +18,12 @@ def write_episode(
     rewards: np.ndarray,
     discounts: np.ndarray,
     frame_stack: int,
+    extras: Mapping[str, np.ndarray] | None = None,
 ) -> Path:
-    """Write an episode of T steps, whose T + 1 frames are (height, width, channels), and return its path."""
+    """Write an episode of T steps, and return its path.
+
+    Its T + 1 frames are (height, width, channels), and each of `extras` has a row for each frame.
+    """
     steps = len(actions)
     if frames.ndim != 4 or not len(frames) - 1 == steps == len(rewards) == len(discounts):
         raise UserError(
@@ -26,6 +31,7 @@ def write_episode(
             f"shape {frames.shape}, {steps} actions, {len(rewards)} rewards and {len(discounts)} discounts"
         )
     arrays = {
+        **(extras or {}),
         "observation": _stacks(frames, frame_stack),
         "action": _after_reset_row(0, actions),
         "reward": _after_reset_row(0, np.reshape(rewards, (steps, 1))),

@@ -2,7 +2,7 @@
 
 import pickletools
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ LAYERS = {
     "encoder": ("convnet.0", "convnet.2", "convnet.4", "convnet.6"),
     "actor": ("trunk.0", "trunk.1", "policy.0", "policy.2", "policy.4"),
 }
+_CRITIC_LAYERS = ("trunk.0", "trunk.1", *(f"Q{head}.{layer}" for head in (1, 2) for layer in (0, 2, 4)))
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,11 @@ def is_upstream_snapshot(path: str | Path) -> bool:
         return False
 
 
-def read_upstream_snapshot(path: str | Path) -> UpstreamSnapshot:
+def read_upstream_snapshot(path: str | Path, also: Sequence[str] = ()) -> UpstreamSnapshot:
+    """`also` may name "critic" and "critic_target", which then join `policy`."""
     try:
         with zipfile.ZipFile(path) as file:
-            return _read(Archive(file))
+            return _read(Archive(file), [*LAYERS, *also])
     except OSError as error:
         cause = error.strerror or str(error)
     except zipfile.BadZipFile as error:
@@ -52,10 +54,10 @@ def read_upstream_snapshot(path: str | Path) -> UpstreamSnapshot:
     raise UserError(f"Cannot read {path} as a snapshot of upstream DrQ-v2: {cause}")
 
 
-def _read(archive: Archive) -> UpstreamSnapshot:
+def _read(archive: Archive, networks: Sequence[str]) -> UpstreamSnapshot:
     saved = archive.objects()
     agent = _entry(saved, "agent")
-    policy = {network: _state_dict(archive, network, _entry(agent, network)) for network in LAYERS}
+    policy = {network: _state_dict(archive, network, _entry(agent, network)) for network in networks}
     step, episode = _entry(saved, "_global_step"), _entry(saved, "_global_episode")
     if not all(isinstance(count, int) and count >= 0 for count in (step, episode)):
         raise ValueError("its step and episode are not counts")
@@ -64,7 +66,9 @@ def _read(archive: Archive) -> UpstreamSnapshot:
 
 def _state_dict(archive: Archive, network: str, module: object) -> dict[str, torch.Tensor]:
     stored = dict(_parameters(module))
-    expected = {f"{layer}.{kind}" for layer in LAYERS[network] for kind in ("weight", "bias")}
+    expected = {
+        f"{layer}.{kind}" for layer in LAYERS.get(network, _CRITIC_LAYERS) for kind in ("weight", "bias")
+    }
     if differing := sorted(expected ^ stored.keys()):
         raise ValueError(f"its {network} is not DrQ-v2's: it differs in {differing[0]!r}")
     weights = {name: archive.tensor(tensor) for name, tensor in stored.items()}

@@ -1,4 +1,4 @@
-"""The one place where settings become objects: config, spec, plan, then the trainer and its parts."""
+"""The trainer of a planned run, and its parts."""
 
 import logging
 import sys
@@ -11,28 +11,29 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
 
-import numpy as np
 import torch
 
-from drqv2 import targets
 from drqv2.agent import Agent
+from drqv2.agent.schedules import parse_schedule
+from drqv2.build.agent import make_agent, make_learner
+from drqv2.build.environment import make_environment
 from drqv2.config import Config
-from drqv2.config.experiment import flatten
 from drqv2.data import DeviceReplay
-from drqv2.envs import CheckedEnvironment, Environment, make_env
-from drqv2.envs.spec import EnvSpec, task_spec
-from drqv2.errors import UserError
+from drqv2.data.demonstrations import load_demonstrations
+from drqv2.data.priorities import PriorityFeedback
+from drqv2.envs import FrameStack
+from drqv2.envs.tasks import is_external
 from drqv2.evaluation import EvaluationPool, Request, evaluation_seed
 from drqv2.loggers.logger import Logger
 from drqv2.loggers.memory_columns import MemoryColumns
+from drqv2.loggers.tracking import TrackedRun, Tracking
 from drqv2.loggers.video import wants_video
 from drqv2.resources.hardware import Hardware
-from drqv2.resources.plan import Plan, make_plan
+from drqv2.resources.plan import Plan
 from drqv2.resources.randomness import random_state, seed_everything, set_random_state
 from drqv2.resources.stopping import StopCheck, StopSignals
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.resuming import Resumption
-from drqv2.runs.state_copy import state_bytes
 from drqv2.runs.status import RunStatus
 from drqv2.training.checkpoints import Checkpoints
 from drqv2.training.env_thread import EnvThread
@@ -44,7 +45,9 @@ from replay import ReplayBuffer, ReplayShrunkWarning
 
 log = logging.getLogger(__name__)
 
-_AGENT_METHODS = ("act", "update", "load_state_dict", "policy_state_dict", "load_policy_state_dict")
+_STEPS_BETWEEN_COPIES = (
+    100  # copying the state after every episode of a few steps would take most of the time
+)
 
 
 @dataclass(frozen=True)
@@ -58,81 +61,6 @@ class Run:
     status: RunStatus
     metadata: Mapping[str, Any]
     resumption: Resumption | None
-
-
-def env_spec(config: Config) -> EnvSpec:
-    """The training environment's spec, without its extras. Needs no simulator."""
-    return task_spec(config.task_name, wrapped=bool(config.train_wrappers), **_env_options(config))
-
-
-def make_environment(config: Config, *, for_training: bool) -> Environment:
-    targets.extend_import_path(config.import_paths)
-    nodes = config.train_wrappers if for_training else config.eval_wrappers
-    wrappers = [targets.factory(node) for node in nodes]
-    env = make_env(config.task_name, seed=config.seed, wrappers=wrappers, **_env_options(config))
-    for name in ("frame_shape", "action_shape"):
-        if (shape := tuple(getattr(env, name))) != (planned := getattr(env_spec(config), name)):
-            env.close()
-            raise UserError(
-                f"a wrapper changes {name} from {planned} to {shape}, which the memory plan and the agent "
-                "cannot follow; crop or convert images in agent.encoder, and actions in the agent"
-            )
-    return CheckedEnvironment(env) if wrappers else env
-
-
-def make_agent(config: Config, device: str) -> Agent:
-    targets.extend_import_path(config.import_paths)
-    agent_class, spec = targets.find_class(config.agent["_target_"], _AGENT_METHODS), env_spec(config)
-    node: dict[str, Any] = dict(config.agent)
-    node.update(obs_shape=spec.obs_shape(config.frame_stack), action_shape=spec.action_shape)
-    if "device" in node:
-        node["device"] = device
-    # An agent with upstream's constructor takes no encoder or augmentation, so it is not given the defaults.
-    for key in ("encoder", "augmentation"):
-        is_default = node.get(key, {}).get("_target_", "").startswith("drqv2.") and len(node[key]) == 1
-        if is_default and targets.rejection(agent_class, {key: None}):
-            del node[key]
-    return targets.factory(node)()
-
-
-def check_camera(config: Config) -> None:
-    """Raise `UserError` if the task has no such camera. Needs a renderer."""
-    if config.camera is not None:
-        make_environment(config, for_training=False).close()
-
-
-def plan_run(config: Config, hardware: Hardware, min_capacity: int = 0) -> Plan:
-    """Check the agent and the wrappers, and plan the run. Needs a renderer only for `replay.extra_fields`."""
-    # Meta tensors take no memory, but a user's code may read its tensors, or keep them in its module.
-    names = (str(value) for key, value in flatten(config.agent).items() if key.endswith("_target_"))
-    agent = make_agent(config, "meta" if all(name.startswith("drqv2.") for name in names) else "cpu")
-    for setting, is_set, method in (
-        ("compile=true", config.compile, "accelerate"),
-        ("precision=bf16", config.precision == "bf16", "accelerate"),
-        ("capture=true", config.capture is True, "capture_steps"),
-    ):
-        if is_set and not hasattr(agent, method):
-            raise UserError(
-                f"{setting} needs the agent's {method} method, which {type(agent).__name__} lacks"
-            )
-    for node in config.train_wrappers + config.eval_wrappers:
-        targets.factory(node)
-    spec = replace(env_spec(config), extras=_extras(config))
-    sizes = state_bytes(agent.state_dict()), state_bytes(agent.policy_state_dict())
-    return make_plan(config, spec, hardware, *sizes, min_capacity)
-
-
-def make_learner(config: Config, hardware: Hardware, state: Mapping[str, Any] | None = None) -> Agent:
-    """The agent that trains: on the run's device, with `state` loaded, and compiled or captured."""
-    agent = make_agent(config, str(hardware.device))
-    if hasattr(agent, "accelerate"):
-        agent.accelerate(compile=config.compile, precision=hardware.precision)
-    if state is not None:
-        agent.load_state_dict(state)
-    wants_capture = hardware.is_cuda and not config.compile if config.capture == "auto" else config.capture
-    if wants_capture and hasattr(agent, "capture_steps"):
-        agent.capture_steps()
-    return agent
 
 
 @contextmanager
@@ -153,11 +81,16 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
         seed_everything(config.seed)
         env: EnvThread = owned(_make_env_thread, config, hardware)
         buffer: ReplayBuffer = owned(_make_buffer, run)
-        replay = owned(partial(DeviceReplay, cache=run.plan.device_cache), buffer, hardware.device)
+        on_device = partial(DeviceReplay, device=hardware.device, cache=run.plan.device_cache)
+        replay: DeviceReplay = owned(on_device, buffer)
+        if run.plan.demos:
+            replay.demos = owned(on_device, owned(_make_demos, run))
         snapshot = resumption.snapshot if resumption else None
         agent = signals.interruptible(make_learner)(config, hardware, snapshot and snapshot.pop("agent"))
-        buffer.while_waiting(signals.check)
-        check_stop.checks += [buffer.check_workers, *([pool.check_workers] if pool else [])]
+        buffers = [buffer, *([replay.demos.buffer] if replay.demos is not None else [])]
+        for each in buffers:
+            each.while_waiting(signals.check)
+        check_stop.checks += [each.check_workers for each in [*buffers, *([pool] if pool else [])]]
 
         schedule = Schedule(
             config.action_repeat,
@@ -169,9 +102,20 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
         )
         if snapshot:
             _resume(run, snapshot, schedule, env, buffer)
+        if replay.demos is not None:
+            replay.demos.buffer.skip_to_batch(schedule.updates)
+        update, before_copy = agent.update, lambda: None
+        if config.replay.priority_exponent is not None:
+            importance = parse_schedule(config.replay.importance_exponent)
+            replay.importance_exponent = lambda: importance(schedule.step)
+            feedback = PriorityFeedback(agent.update, replay)
+            update, before_copy = feedback.update, feedback.apply
 
         memory = MemoryColumns(buffer, hardware.device, pool.pids if pool else [])
         logger: Logger = stack.enter_context(closing(_make_logger(run, schedule, memory)))
+        for node in config.loggers:
+            tracking = stack.enter_context(Tracking(node, _tracked_run(run), config.import_paths))
+            check_stop.checks.append(tracking.check)
         snapshots = Snapshots(
             run.folder,
             config.snapshot if config.save_snapshot else None,
@@ -181,6 +125,7 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
             lambda: {"agent": agent.state_dict(), "env": env.state_dict(), "random": random_state()},
             run.metadata,
             snapshot,
+            copy_every_steps=_STEPS_BETWEEN_COPIES if is_external(config.task_name) else 1,
         )
         evaluations = Evaluations(
             run.folder,
@@ -193,11 +138,11 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
             config.snapshot.every_policy,
             on_eval,
         )
-        checkpoints = Checkpoints(snapshots, evaluations, check_stop)
-        yield _instrumented(Trainer(env, agent, replay, logger, checkpoints, schedule), signals)
+        checkpoints = Checkpoints(snapshots, evaluations, check_stop, before_copy)
+        yield _instrumented(Trainer(env, agent, replay, logger, checkpoints, schedule), update, signals)
 
 
-def _instrumented(trainer: Trainer, signals: StopSignals) -> Trainer:
+def _instrumented(trainer: Trainer, update: Callable[..., Any], signals: StopSignals) -> Trainer:
     """Time the loop's calls, and let a signal end those that may take long or hang."""
     timing = trainer.logger.stopwatch.timing
     for part, method, phase, may_hang in (
@@ -213,26 +158,9 @@ def _instrumented(trainer: Trainer, signals: StopSignals) -> Trainer:
     # The agent is the user's own object, so it is wrapped instead of being changed.
     agent = SimpleNamespace(
         act=timing("act", signals.interruptible(trainer.agent.act)),
-        update=timing("update", signals.interruptible(trainer.agent.update)),
+        update=timing("update", signals.interruptible(update)),
     )
     return replace(trainer, agent=cast(Agent, agent))
-
-
-def _env_options(config: Config) -> dict[str, Any]:
-    return {key: getattr(config, key) for key in ("action_repeat", "image_size", "camera", "episode_frames")}
-
-
-def _extras(config: Config) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
-    """Only the environment knows the shapes of its extras, so one is started if any are to be stored."""
-    if not config.replay.extra_fields:
-        return {}
-    with closing(make_environment(config, for_training=True)) as env:
-        extras = env.reset().extras
-    if missing := set(config.replay.extra_fields) - extras.keys():
-        raise UserError(f"replay.extra_fields asks for {min(missing)!r}, but there are only {sorted(extras)}")
-    return {
-        name: (np.shape(extras[name]), np.asarray(extras[name]).dtype) for name in config.replay.extra_fields
-    }
 
 
 def _make_env_thread(config: Config, hardware: Hardware) -> EnvThread:
@@ -240,7 +168,8 @@ def _make_env_thread(config: Config, hardware: Hardware) -> EnvThread:
     if overlap and sys.platform == "darwin" and hardware.renderer.backend == "glfw":
         log.warning("overlap_env is off, because macOS allows GLFW only on the main thread")
         overlap = False
-    return EnvThread(partial(make_environment, config, for_training=True), config.frame_stack, overlap)
+    stack = FrameStack(config.frame_stack, bool(config.proprio))
+    return EnvThread(partial(make_environment, config, for_training=True), stack, overlap)
 
 
 def _make_pool(config: Config, hardware: Hardware, check_stop: StopCheck) -> EvaluationPool:
@@ -252,6 +181,7 @@ def _make_pool(config: Config, hardware: Hardware, check_stop: StopCheck) -> Eva
         device="cpu" if config.deterministic else str(hardware.device),  # the choice of device is by timing
         seed=config.seed,
         skip_diverged=config.skip_diverged_episodes,
+        proprio=bool(config.proprio),
         check=check_stop,
     )
 
@@ -268,6 +198,20 @@ def _make_buffer(run: Run) -> ReplayBuffer:
     return buffer
 
 
+def _make_demos(run: Run) -> ReplayBuffer:
+    assert run.plan.demos and run.config.demos.path
+    digest = run.config.measured["demos"]["digest"]
+    return load_demonstrations(Path(run.config.demos.path), run.plan.spec, run.plan.demos.settings, digest)
+
+
+def _tracked_run(run: Run) -> TrackedRun:
+    folder, config = run.folder.path, run.config
+    sweep = next((parent for parent in folder.parents if (parent / ".launches").is_dir()), None)
+    group = f"{config.experiment}/{sweep.parent.name}/{sweep.name}" if sweep else config.experiment
+    values = {key: value for key, value in config.values.items() if key != "measured"}
+    return TrackedRun(run.metadata["run_id"], folder.name, group, str(folder), values)
+
+
 def _resume(
     run: Run, snapshot: Mapping[str, Any], schedule: Schedule, env: EnvThread, buffer: ReplayBuffer
 ) -> None:
@@ -275,9 +219,12 @@ def _resume(
     env.load_state_dict(snapshot["env"])
     set_random_state(snapshot["random"])
     log.info(f"Resuming from frame {schedule.frame:,}, with {len(buffer):,} transitions")
+    if schedule.step and not run.config.measured.get("env", {}).get("repeats", True):
+        run.status.update(exact=False)
+        log.warning("this environment's episodes do not follow from their seeds, so the resume is not exact")
     if schedule.step and not snapshot["replay"]:
         schedule.first_update_step = schedule.step + run.config.seed_steps
-        run.status.update(replay_lost=True)
+        run.status.update(replay_lost=True, exact=False)
         log.warning(
             "the replay was not kept, so the run goes on with an empty one and is no longer exact; "
             f"updates begin again after {run.config.num_seed_frames:,} frames"
@@ -302,6 +249,7 @@ def _make_logger(run: Run, schedule: Schedule, memory: MemoryColumns) -> Logger:
         tensorboard=config.use_tb,
         train_video=train_video,
         count_diverged=config.skip_diverged_episodes,
+        best_by=config.snapshot.best_by,
     )
 
 

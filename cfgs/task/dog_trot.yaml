@@ -1,0 +1,9 @@
+# @package _global_
+# The settings of DrM's authors.
+defaults:
+  - tier/hard
+  - _self_
+
+task_name: dog_trot
+lr: 8e-5
+feature_dim: 100

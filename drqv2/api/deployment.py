@@ -1,0 +1,117 @@
+"""A greedy policy as an ONNX or torch.export file, which runs without this package."""
+
+import copy
+import io
+import json
+import logging
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from drqv2.api.policy import Policy
+from drqv2.build import env_spec
+from drqv2.envs import Observation
+from drqv2.errors import UserError
+from drqv2.runs.files import check_writable, replacing
+
+_TOLERANCE = 1e-4  # on noise, which a trained encoder magnifies more than it does real images
+Inputs = dict[str, np.ndarray]
+Exported = tuple[bytes, Callable[[Inputs], np.ndarray]]  # the file, and a function that runs it
+
+
+class _Greedy(nn.Module):
+    def __init__(self, agent: Any) -> None:
+        super().__init__()
+        self.agent = copy.deepcopy(agent).to(memory_format=torch.contiguous_format).requires_grad_(False)
+        for name in dict(agent.named_children()).keys() - agent.policy_state_dict().keys():
+            if getattr(agent, name).state_dict():  # the critic would be most of the file
+                delattr(self.agent, name)
+
+    def forward(self, obs: Tensor, proprio: Tensor | None = None) -> Tensor:
+        return self.agent.mean_action(obs) if proprio is None else self.agent.mean_action(obs, proprio)
+
+
+def export_policy(policy: Policy, path: Path) -> None:
+    """Write `path`, after checking its actions against the policy's at two other batch sizes."""
+    if (export := {".onnx": _as_onnx, ".pt2": _as_pt2}.get(path.suffix.lower())) is None:
+        raise UserError(f"policy={path} must end in .onnx or .pt2")
+    if not (isinstance(policy.agent, nn.Module) and hasattr(policy.agent, "mean_action")):
+        raise UserError(f"exporting needs a mean_action method, which {type(policy.agent).__name__} lacks")
+    check_writable(path.parent)
+    example = {name: torch.from_numpy(array) for name, array in _random_inputs(policy, 2).items()}
+    batch = torch.export.Dim("batch", min=1)
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            program = torch.export.export(
+                _Greedy(policy.agent).eval(),
+                tuple(example.values()),
+                dynamic_shapes={name: {0: batch} for name in example},
+            )
+        except Exception as error:  # the tracer's failures have no common type
+            raise UserError(f"torch.export cannot trace this policy: {str(error).splitlines()[0]}") from error
+        contents, run = export(program, list(example), _metadata(policy))
+
+    for size in (1, 19):
+        inputs = _random_inputs(policy, size)
+        rows = zip(*inputs.values(), strict=True)
+        expected = [policy(Observation(*row) if len(row) > 1 else row[0]) for row in rows]
+        if not (error_size := np.abs(run(inputs) - expected).max()) <= _TOLERANCE:
+            raise UserError(
+                f"the exported actions differ from the policy's by {error_size:.2g}, so {path} is not written"
+            )
+    with replacing(path) as file:
+        file.write(contents)
+
+
+def _metadata(policy: Policy) -> dict[str, Any]:
+    config, spec = policy.config, env_spec(policy.config)
+    return {
+        "task": config.task_name,
+        "frame": policy.frame,
+        "obs_shape": list(config.obs_shape),
+        "obs_layout": "uint8 (batch, channels, height, width); the channels run over the stack, oldest image "
+        "first, then the cameras, then RGB; after a reset, the first image fills the stack",
+        "frame_stack": config.frame_stack,
+        "action_repeat": config.action_repeat,
+        "camera": config.camera,
+        "proprio": config.proprio,
+        "proprio_dim": spec.proprio_dim,
+        "action_layout": f"float32 (batch, {spec.action_shape[0]}), each from -1 to 1",
+    }
+
+
+def _random_inputs(policy: Policy, size: int) -> Inputs:
+    random, proprio_dim = np.random.default_rng(size), env_spec(policy.config).proprio_dim
+    inputs: Inputs = {"obs": random.integers(256, size=(size, *policy.config.obs_shape), dtype=np.uint8)}
+    return inputs | (
+        {"proprio": random.standard_normal((size, proprio_dim), np.float32)} if proprio_dim else {}
+    )
+
+
+def _as_pt2(program: Any, names: list[str], metadata: dict[str, Any]) -> Exported:
+    torch.export.save(program, file := io.BytesIO(), extra_files={"metadata.json": json.dumps(metadata)})
+    module = torch.export.load(io.BytesIO(file.getvalue())).module()
+    return file.getvalue(), lambda inputs: module(*map(torch.from_numpy, inputs.values())).numpy()
+
+
+def _as_onnx(program: Any, names: list[str], metadata: dict[str, Any]) -> Exported:
+    try:
+        import onnx
+        import onnxruntime
+        import onnxscript  # noqa: F401 (torch's exporter needs it)
+    except ModuleNotFoundError as error:
+        raise UserError("ONNX needs the onnx extra, or: pip install onnx onnxscript onnxruntime") from error
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns that torchvision is not installed
+    converted: Any = torch.onnx.export(program, input_names=names, output_names=["action"], verbose=False)
+    model = converted.model_proto
+    onnx.helper.set_model_props(
+        model, {k: v if isinstance(v, str) else json.dumps(v) for k, v in metadata.items()}
+    )
+    session = onnxruntime.InferenceSession(contents := model.SerializeToString())
+    return contents, lambda inputs: session.run(None, inputs)[0]

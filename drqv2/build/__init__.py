@@ -1,0 +1,18 @@
+"""The one place where settings become objects, in one direction: measurements, spec, plan, then the trainer."""
+
+from drqv2.build.agent import make_agent, make_learner
+from drqv2.build.environment import check_camera, env_spec, make_environment
+from drqv2.build.planning import measure, plan_run
+from drqv2.build.trainer import Run, build_trainer
+
+__all__ = [
+    "Run",
+    "build_trainer",
+    "check_camera",
+    "env_spec",
+    "make_agent",
+    "make_environment",
+    "make_learner",
+    "measure",
+    "plan_run",
+]

@@ -1,0 +1,87 @@
+"""A config's environment, and its spec."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from drqv2 import targets
+from drqv2.config import Config
+from drqv2.envs import CheckedEnvironment, Environment, EnvSpec, action_size, bytes_per_frame, make_env
+from drqv2.envs.tasks import is_external
+from drqv2.errors import UserError
+
+_SHORTEST_EPISODE = 10  # on average, where a wrapper or the task may end episodes early
+
+
+def make_environment(config: Config, *, for_training: bool) -> Environment:
+    targets.extend_import_path(config.import_paths)
+    nodes = config.train_wrappers if for_training else config.eval_wrappers
+    shapes: dict[str, tuple[int, ...]] = {}
+
+    def note_shapes(env: Environment) -> Environment:
+        shapes.update(frame_shape=tuple(env.frame_shape), action_shape=tuple(env.action_shape))
+        return env
+
+    options: dict[str, Any] = {"episode_frames": config.time_limit, "kwargs": config.env["kwargs"]}
+    options |= {
+        key: getattr(config, key) for key in ("seed", "action_repeat", "image_size", "camera", "proprio")
+    }
+    if target := config.env.get("_target_"):
+        keys = {key: value for key, value in config.env.items() if key != "kwargs"} | options.pop("kwargs")
+        options["factory"] = targets.factory(keys, targets.find_env_factory(target))
+    elif "max_episode_steps" in options["kwargs"]:
+        options["episode_frames"] = config.episode_frames
+    wrappers = [note_shapes, *map(targets.factory, nodes)] if nodes else []
+    env = make_env(config.task_name, wrappers=wrappers, **options)  # type: ignore[arg-type]
+    for name, planned in shapes.items():
+        if (shape := tuple(getattr(env, name))) != planned:
+            env.close()
+            raise UserError(
+                f"a wrapper changes {name} from {planned} to {shape}, which the memory plan and the agent "
+                "cannot follow; crop or convert images in agent.encoder, and actions in the agent"
+            )
+    return CheckedEnvironment(env) if nodes or is_external(config.task_name) else env
+
+
+def check_camera(config: Config) -> None:
+    """Raise `UserError` if the task has no such camera. Needs a renderer."""
+    if config.camera is not None:
+        make_environment(config, for_training=False).close()
+
+
+def env_spec(config: Config) -> EnvSpec:
+    """The spec of a measured config, without its extras. Needs no simulator."""
+    trial, steps = config.measured.get("env", {}), config.episode_steps
+    shortest = min(_SHORTEST_EPISODE, steps) if config.train_wrappers else steps
+    if is_external(config.task_name):
+        shortest = min(_SHORTEST_EPISODE, max(1, trial["shortest_episode"] // 2))
+    return EnvSpec(
+        frame_shape=(config.image_size, config.image_size, 3 * config.views),
+        action_shape=tuple(trial["action_shape"]) if trial else (action_size(config.task_name),),
+        episode_steps=steps,
+        min_episode_steps=shortest,
+        compressed_bytes=allowance(config) or trial.get("image_bytes"),
+        is_sampled=bool(trial) and not allowance(config),
+        proprio_dim=trial["proprio_dim"] if config.proprio else 0,
+    )
+
+
+def allowance(config: Config) -> int | None:
+    """The table's size of a compressed image, if the run's images are those that were measured for it."""
+    is_as_measured = config.image_size == 84 and config.camera is None and not config.train_wrappers
+    return bytes_per_frame(config.task_name) if is_as_measured else None
+
+
+def stored_extras(config: Config) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """The shapes and dtypes of what the replay stores beside each image. May start the environment."""
+    extras = {"proprio": np.zeros(env_spec(config).proprio_dim, np.float32)} if config.proprio else {}
+    if names := config.replay.extra_fields:
+        with closing(make_environment(config, for_training=True)) as env:
+            found = env.reset().extras
+        if missing := set(names) - found.keys():
+            raise UserError(
+                f"replay.extra_fields asks for {min(missing)!r}, but there are only {sorted(found)}"
+            )
+        extras |= {name: np.asarray(found[name]) for name in names}
+    return {name: (value.shape, value.dtype) for name, value in extras.items()}

@@ -1,0 +1,68 @@
+"""From a config to its plan, by way of what must be measured first."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from drqv2 import targets
+from drqv2.build.agent import checked_agent
+from drqv2.build.environment import allowance, env_spec, make_environment, stored_extras
+from drqv2.config import Config
+from drqv2.data.demonstrations import survey
+from drqv2.envs import EnvSpec, choose_renderer
+from drqv2.envs.tasks import is_external
+from drqv2.errors import UserError
+from drqv2.loggers.tracking import tracker_factory
+from drqv2.resources.hardware import Hardware
+from drqv2.resources.plan import Plan, make_plan
+from drqv2.resources.trial import try_environment
+from drqv2.runs.state_copy import state_bytes
+
+_RAW_BYTES_WORTH_A_TRIAL = 1e9  # a smaller buffer reserves its raw size, which no image can exceed
+
+
+def measure(config: Config) -> Config:
+    """The config with what only its environment and its demonstrations can say. Each is measured once."""
+    if "env" not in config.measured and _needs_trial(config):
+        config = _with(config, env=try_environment(partial(make_environment, config, for_training=True)))
+    if config.snapshot.best_by == "success" and not config.measured["env"]["reports_success"]:
+        raise UserError(f"snapshot.best_by=success, but {config.task_name} reports no success or is_success")
+    if config.demos.path and "demos" not in config.measured:
+        found = survey(Path(config.demos.path), _full_spec(config), config.frame_stack)
+        if found["longest_episode"] < config.nstep and not is_external(config.task_name):
+            raise UserError(f"no episode in demos.path={config.demos.path} has nstep={config.nstep} steps")
+        config = _with(config, demos=found)
+    return config
+
+
+def plan_run(config: Config, hardware: Hardware, min_capacity: int = 0, check_init: bool = True) -> Plan:
+    """Check the agent, the wrappers and the trackers, and plan the run."""
+    config = measure(config)
+    agent = checked_agent(config, check_init)
+    for node in config.train_wrappers + config.eval_wrappers:
+        targets.factory(node)
+    for node in config.loggers:
+        tracker_factory(node)
+    sizes = state_bytes(agent.state_dict()), state_bytes(agent.policy_state_dict())
+    return make_plan(config, _full_spec(config), hardware, *sizes, min_capacity)
+
+
+def _full_spec(config: Config) -> EnvSpec:
+    return replace(env_spec(config), extras=stored_extras(config))
+
+
+def _with(config: Config, **measured: object) -> Config:
+    return Config.from_values(config.values | {"measured": config.measured | measured})
+
+
+def _needs_trial(config: Config) -> bool:
+    if is_external(config.task_name) or config.proprio or config.snapshot.best_by == "success":
+        return True
+    transitions = min(config.replay_buffer_size, config.train_steps or config.replay_buffer_size)
+    raw_bytes = transitions * 3 * config.views * config.image_size**2
+    if allowance(config) or config.replay.codec == "raw" or raw_bytes < _RAW_BYTES_WORTH_A_TRIAL:
+        return False
+    with suppress(UserError):  # a login node may have no renderer, and then plans for the raw size
+        return bool(choose_renderer())
+    return False

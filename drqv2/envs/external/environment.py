@@ -1,0 +1,148 @@
+"""A `Simulator` with action repeat, actions scaled to [-1, 1], seeded episodes and images of one size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from drqv2.envs.checks import checked_action
+from drqv2.envs.external.images import as_rgb, is_image
+from drqv2.envs.external.simulators import Camera, Outcome, Simulator
+from drqv2.envs.interface import Step
+from drqv2.envs.proprio import proprio_vector
+from drqv2.errors import UserError
+
+_LONGEST_UNDECLARED_EPISODE = 5000
+
+
+class ExternalEnvironment:
+    """Implements `Environment`; `make_env` builds it and describes the arguments.
+
+    Each episode is reset with a seed from one generator, so that is the state which a resume needs.
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        *,
+        seed: int,
+        action_repeat: int,
+        image_size: int,
+        camera: Camera | Sequence[Camera],
+        episode_frames: int | None,
+        proprio: bool | Sequence[str],
+    ) -> None:
+        self._simulator, self._action_repeat, self._image_size = simulator, action_repeat, image_size
+        self._views = [camera] if isinstance(camera, Camera) else list(camera)
+        self._proprio, self._frames_left = proprio, 0
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._success: float | None = None
+        self.action_shape: tuple[int, ...] = (simulator.low.size,)
+        self.frame_shape: tuple[int, ...] = (image_size, image_size, 3 * len(self._views))
+
+        # Gymnasium aims its camera at the first scene that it draws, so that must be the same every time.
+        self._outcome = simulator.reset(0)
+        self._observe(0.0, 1.0, 0)
+        self.episode_frames = episode_frames or simulator.time_limit or self._find_time_limit()
+        self.seed(seed)
+
+    @property
+    def source(self) -> Any:
+        """What Gymnasium or the factory made."""
+        return self._simulator.env
+
+    def reset(self) -> Step:
+        self._outcome = self._simulator.reset(int(self._random.integers(2**31)))
+        self._frames_left, self._success = self.episode_frames, None
+        return self._observe(reward=0.0, discount=1.0, frames=0)
+
+    def step(self, action: np.ndarray) -> Step:
+        if not self._frames_left:
+            raise RuntimeError("no episode is under way; call reset() first")
+        control = self._to_control(checked_action(action, self.action_shape))
+        reward, discount, frames = 0.0, 1.0, 0
+        while frames < self._action_repeat and self._frames_left:
+            self._outcome = outcome = self._simulator.step(control.copy())
+            reward += discount * np.asarray(outcome.reward, np.float64).item()
+            discount *= outcome.discount
+            frames += outcome.frames
+            self._frames_left = 0 if outcome.last else max(self._frames_left - outcome.frames, 0)
+            self._note_success(outcome)
+        return self._observe(reward, discount, frames)
+
+    def seed(self, seed: int) -> None:
+        self._random = np.random.default_rng(seed)
+
+    def render(self, size: int = 256) -> np.ndarray:
+        return as_rgb(self._image(self._views[0], size), size)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"random": self._random.bit_generator.state, "simulator": self._simulator.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._random.bit_generator.state = state["random"]
+        self._simulator.load_state_dict(state["simulator"])
+        self._frames_left = 0
+
+    def close(self) -> None:
+        self._simulator.close()
+
+    def _to_control(self, action: np.ndarray) -> np.ndarray:
+        low, high = self._simulator.low, self._simulator.high
+        return np.clip(low + (high - low) * (action.reshape(low.shape) + 1) / 2, low, high).astype(low.dtype)
+
+    def _note_success(self, outcome: Outcome) -> None:
+        """`success` counts if it was ever true, as in Meta-World, and `is_success` at the end, as in Fetch."""
+        if "is_success" in outcome.info:
+            self._success = float(bool(outcome.info["is_success"]))
+        elif "success" in outcome.info:
+            self._success = float(bool(self._success or outcome.info["success"]))
+
+    def _observe(self, reward: float, discount: float, frames: int) -> Step:
+        images = [self._image(view, self._image_size) for view in self._views]
+        extras = dict(self._outcome.extras)
+        if self._proprio:
+            others = {
+                name: value for name, value in self._outcome.observations.items() if not is_image(value)
+            }
+            extras["proprio"] = self._same_shape("proprio", proprio_vector(others, self._proprio))
+        if self._success is not None:
+            extras["success"] = np.array(self._success, np.float32)
+        frame = np.dstack([as_rgb(image, self._image_size) for image in images])
+        return Step(frame, reward, discount, not self._frames_left, extras, frames)
+
+    def _image(self, camera: Camera, size: int) -> np.ndarray:
+        """The image observation with this name or index, or else what the simulator renders."""
+        images = {name: value for name, value in self._outcome.observations.items() if is_image(value)}
+        choices: dict[Any, np.ndarray] = {**images, **dict(enumerate(images.values()))}
+        image = choices.get(camera or 0) if images else self._simulator.render(camera, size)
+        if image is None and camera is not None:
+            listed = f"; its image observations are {list(images)}" if images else ""
+            raise UserError(f"camera={camera!r} is not one of this environment's cameras{listed}")
+        if image is None:
+            raise UserError(
+                "the environment gives no image: it needs a uint8 image among its observations, "
+                'or render_mode="rgb_array"'
+            )
+        if not is_image(image):
+            found = f"{np.asarray(image).dtype} of shape {np.shape(image)}"
+            raise UserError(f"the environment rendered {found}, which is not a uint8 image")
+        return self._same_shape(f"camera {camera or 0}", image) if size == self._image_size else image
+
+    def _same_shape(self, name: str, array: np.ndarray) -> np.ndarray:
+        if (first := self._shapes.setdefault(name, array.shape)) != array.shape:
+            raise UserError(f"the shape of the environment's {name} changed from {first} to {array.shape}")
+        return array
+
+    def _find_time_limit(self) -> int:
+        """Play until an episode is cut off. One that terminates says nothing of how long others last."""
+        control, frames = self._to_control(np.zeros(self.action_shape)), 0
+        for _ in range(_LONGEST_UNDECLARED_EPISODE):
+            outcome = self._simulator.step(control.copy())
+            frames += outcome.frames
+            if outcome.last and outcome.discount:
+                return frames
+            if outcome.last:
+                self._simulator.reset(frames)
+                frames = 0
+        raise UserError("the environment has no time limit of its own; set one, such as episode_frames=1000")

@@ -1,0 +1,114 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from drqv2.agent import Batch, DrMAgent
+from drqv2.agent.schedules import evaluate_on_device, parse_schedule, segments
+from drqv2.analysis.command import load_study
+from drqv2.analysis.grouping import group_names
+from drqv2.config import compose
+from tests.agent.small import random_batch, small_agent, train
+from tests.agent.test_reference import relative_error, sampled
+from tests.training.runs import assert_same_run, results, resume, run, snapshot
+
+
+def drm(**settings):
+    return small_agent(cls=DrMAgent, **settings)
+
+
+def test_three_updates_match_the_authors_program(reference, monkeypatch):
+    data, expected = np.load(reference / "three_updates.npz"), np.load(reference / "drm_updates.npz")
+    settings = {
+        "dormant_threshold": 0.1,
+        "target_dormant_ratio": 0.4,
+        "stddev_schedule": "linear(0.45,0.1,100)",
+    }
+    agent = drm(obs_shape=(9, 84, 84), action_shape=(6,), **settings)
+    before = {key[7:]: torch.from_numpy(data[key]) for key in data if key.startswith("before/")}
+    for name, weight in list(before.items()):
+        if name.startswith(("critic.trunk", "critic.Q2")):
+            is_first = name == "critic.Q2.0.weight"
+            before[name.replace("critic", "value").replace("Q2", "V")] = weight[:, :8] if is_first else weight
+    agent.load_state_dict(before, strict=False)
+
+    shifts = (torch.tensor(data[f"shift/{name}"][i]).long() for i in range(3) for name in ("obs", "next_obs"))
+    noises = (torch.tensor(data[f"noise/{name}"][i]) for i in range(3) for name in ("target", "actor"))
+    monkeypatch.setattr(torch, "randint", lambda *args, **kwargs: next(shifts))
+    monkeypatch.setattr(torch, "randn_like", lambda mean: next(noises))
+    batch = Batch(*(torch.tensor(data[f"batch/{field}"]) for field in Batch._fields[:5]))
+    for update in range(3):
+        metrics = agent.update(batch, int(data["step"]) + 2 * update)
+        assert {f"metric/{name}" for name in metrics} == {
+            key for key in expected if key.startswith("metric/")
+        }
+        for name, value in metrics.items():
+            assert value.item() == pytest.approx(expected[f"metric/{name}"][update], rel=1e-4), name
+    for name, weight in agent.named_parameters():
+        if f"after/{name}" in expected or name.startswith("value"):
+            start = sampled(before[name])
+            assert relative_error(sampled(weight) - start, expected[f"after/{name}"] - start) < 2e-2, name
+
+
+@pytest.mark.parametrize(("ratio", "kept"), [(0.0, 0.9), (0.2, 0.6), (1.0, 0.2)])
+def test_a_perturbation_blends_each_linear_layer_with_a_new_one_and_restarts_adam(ratio, kept):
+    agent = drm()
+    train(agent, 3)
+    agent.dormant_ratio.fill_(ratio)
+    before, fresh = copy.deepcopy(agent), []
+    agent.perturb()
+    for (name, layer), old in zip(agent.named_modules(), before.modules(), strict=True):
+        if isinstance(layer, torch.nn.Linear):
+            fresh.append(new := (layer.weight - kept * old.weight) / (1 - kept))
+            torch.testing.assert_close(
+                torch.linalg.svdvals(new), torch.ones(min(new.shape)), atol=1e-4, rtol=0
+            )
+            torch.testing.assert_close(layer.bias, kept * old.bias)
+        elif hasattr(layer, "weight"):
+            assert torch.equal(layer.weight, old.weight), name
+    assert len({round(new.flatten()[0].item(), 6) for new in fresh}) == len(fresh) == 4 + 7 + 7 + 4
+    assert not any(value.any() for key, value in agent.state_dict().items() if "_opt." in key)
+
+
+def test_it_awakens_once_and_only_after_exploring():
+    agent = drm(target_dormant_ratio=1.0, dormant_temp=50, stddev_schedule="linear(0.9,0.1,8)")
+    stddevs = [metrics["stddev"] for metrics in train(agent, 14)]
+    assert max(stddevs[:11]) < 0.01 and stddevs[11:] == pytest.approx([0.9, 0.8, 0.7])
+
+
+@pytest.mark.parametrize("spec", ["0.3", "linear(1,0.1,10)", "step_linear(1,0.2,4,0.6,8)"])
+def test_a_schedule_is_the_same_on_the_device(spec):
+    actual = evaluate_on_device(*segments(spec), torch.arange(20.0))
+    assert actual.tolist() == pytest.approx(list(map(parse_schedule(spec), range(20))), abs=1e-6)
+
+
+def test_an_ordinary_update_reads_nothing_from_the_device():
+    agent = drm(device="meta")  # reading a meta tensor raises
+    for optimizer in (agent.encoder_opt, agent.actor_opt, agent.critic_opt, agent.value_opt):
+        optimizer.step = lambda gradients: None  # the fused kernel has no meta version
+    assert agent.update(random_batch(device="meta"), 20)["stddev"].is_meta
+
+
+def test_it_resumes_exactly_across_an_awakening_and_a_perturbation_when_captured(
+    straight, tmp_path, monkeypatch
+):
+    settings = ["agent=drm", "agent.perturb_every_steps=30", "agent.target_dormant_ratio=0.9"]
+    settings.append("agent.num_expl_steps=35")
+    unbroken = run(tmp_path / "a", *settings)
+    assert snapshot(unbroken)["agent"]["awakened_at"] == 36 and "blend" in results(unbroken, "train")[0]
+    run(tmp_path / "b", *settings, "capture=true", "num_train_frames=60")
+    resume(tmp_path / "b", "num_train_frames=120")
+    assert_same_run(unbroken, resume(tmp_path / "b", "num_train_frames=160"))
+    assert "eagerly" not in (tmp_path / "b" / "train.log").read_text()
+
+    verdicts = load_study([straight, unbroken], baseline="agent=drqv2").verdicts
+    (verdict,) = (verdict for (_, group), verdict in verdicts.items() if "agent=drm" in group.name)
+    assert (verdict.outcome, verdict.comparison) == ("another agent", None)
+
+
+def test_its_settings_by_task_make_one_group():
+    tasks = ("cheetah_run", "humanoid_run", "walker_walk")
+    configs = [compose([f"task={task}", f"agent={agent}"]) for agent in ("drm", "drqv2") for task in tasks]
+    assert [config["agent"]["max_perturb_factor"] for config in configs[:3]] == [1.0, 0.6, 0.9]
+    assert group_names(configs) == [["exp agent=drm"]] * 3 + [["exp"]] * 3

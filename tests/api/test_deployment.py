@@ -1,0 +1,60 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import drqv2
+from drqv2.api.export import main as export
+from drqv2.errors import UserError
+from tests.envs.test_external import RICH
+from tests.training.runs import ROOT
+
+RUN_ALONE = """
+import sys, torch
+sys.modules["drqv2"] = None
+metadata = {"metadata.json": ""}
+program = torch.export.load("policy.pt2", extra_files=metadata)
+assert not any("critic" in name for name in program.state_dict)
+print(program.module()(torch.full((1, 9, 16, 16), 7, dtype=torch.uint8)).item(), metadata["metadata.json"])
+"""
+
+
+def test_a_pt2_file_runs_without_this_package(straight, tmp_path):
+    export([str(straight), f"policy={tmp_path / 'policy.pt2'}"])
+    printed = subprocess.check_output([sys.executable, "-c", RUN_ALONE], cwd=tmp_path, text=True)
+    action, metadata = printed.split(maxsplit=1)
+    expected = drqv2.load_policy(straight)(np.full((9, 16, 16), 7, np.uint8))
+    assert float(action) == pytest.approx(expected[0], abs=1e-5) and json.loads(metadata)["frame_stack"] == 3
+
+
+@pytest.mark.parametrize("encoder", ["drqv2.agent.Encoder", "state_prediction.StridedEncoder"])
+def test_onnx_matches_at_any_batch_size_with_views_and_proprio(tmp_path, encoder):
+    own = f"import_paths=['{ROOT / 'examples/auxiliary_loss'}']", f"agent.encoder._target_={encoder}"
+    folder = drqv2.train(*RICH, *own, "num_train_frames=60", run_dir=tmp_path).folder
+    export([str(folder), f"policy={tmp_path / 'policy.onnx'}", "frame=final"])
+    session, policy = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), drqv2.load_policy(folder)
+    assert session.get_modelmeta().custom_metadata_map["action_repeat"] == "2"
+    random = np.random.default_rng(0)
+    for size in (1, 2, 70):
+        obs, proprio = (
+            random.integers(256, size=(size, 18, 16, 16), dtype=np.uint8),
+            random.random((size, 3), "f"),
+        )
+        (actions,) = session.run(["action"], {"obs": obs, "proprio": proprio})
+        np.testing.assert_allclose(actions, list(map(policy, zip(obs, proprio, strict=True))), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["policy=a.pt"], "must end in"),
+        (["policy=a.pt2", "out=b"], "one at a time"),
+        (["frame=3"], "needs policy"),
+    ],
+)
+def test_bad_keys_are_refused(straight, arguments, cause):
+    with pytest.raises(UserError, match=cause):
+        export([str(straight), *arguments])
