@@ -63,7 +63,7 @@ def changes_from_paper(config: RunConfig) -> Settings:
 
 
 def describe(changes: Settings) -> str:
-    shown = {key: value for key, value in changes.items() if (key, value) != ("agent", None)}
+    shown = {key: value for key, value in changes.items() if value or key not in ("agent", "agent._target_")}
     return " ".join(f"{key}={value}" for key, value in shown.items())
 
 
@@ -76,8 +76,9 @@ def agent_name(config: RunConfig) -> str:
 def _settings(config: RunConfig) -> Settings:
     """The learning settings. DrM's own defaults, which differ by task, are the one setting `agent=drm`."""
     settings = learning_settings(config)
-    if agent_name(config) != "drm":
-        return settings
+    del settings["agent._target_"]
+    if (agent := agent_name(config)) != "drm":
+        return settings | ({} if agent == "drqv2" else {"agent._target_": agent})
     defaults = drm_settings(str(config["task_name"]))
     return {"agent": "drm"} | {
         key: value for key, value in settings.items() if defaults.get(key, ...) != value
@@ -86,7 +87,7 @@ def _settings(config: RunConfig) -> Settings:
 
 @functools.cache
 def _paper_settings(task: str) -> Settings:
-    return learning_settings(paper_config(task) or paper_config(_DEFAULT_TASK) or {})
+    return _settings(paper_config(task) or paper_config(_DEFAULT_TASK) or {})
 
 
 def _fewest_groups(configs: dict[int, RunConfig]) -> list[tuple[Settings, set[int]]]:

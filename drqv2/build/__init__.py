@@ -1,4 +1,4 @@
-"""The one place where settings become objects, in one direction: measurements, spec, plan, then the trainer."""
+"""Where settings become objects, in one direction: measurements, spec, plan, and then the trainer."""
 
 from drqv2.build.agent import make_agent, make_learner
 from drqv2.build.environment import check_camera, env_spec, make_environment

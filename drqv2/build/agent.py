@@ -45,7 +45,7 @@ def make_agent(config: Config, device: str) -> Agent:
 
 
 def make_learner(config: Config, hardware: Hardware, state: Mapping[str, Any] | None = None) -> Agent:
-    """The agent that trains: on the run's device, with `state` or `init_from` loaded, and compiled or captured."""
+    """The agent that trains: on its device, with `state` or `init_from` loaded, compiled or captured."""
     agent = make_agent(config, str(hardware.device))
     if hasattr(agent, "accelerate"):
         agent.accelerate(compile=config.compile, precision=hardware.precision)

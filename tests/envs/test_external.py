@@ -67,7 +67,7 @@ def test_success_counts_if_it_ever_was_and_is_success_at_the_end(key, expected):
         ([*TOY, "+env.actions=unbounded"], "unbounded"),
         ([*TOY, "+env.fault=blind"], "no image"),
         ([*TOY, "+env.limit=null"], "no time limit.*episode_frames="),
-        ([*TOY, "+env.fault=growing"], r"changed from \(20, 20, 3\) to \(21, 21, 3\)"),
+        ([*TOY, "+env.fault=growing"], r"changed from \(20, 20, 3\) to \(22, 22, 3\)"),
         ([*TOY, "+env.colour=red"], "colour"),
         ([*TOY, "camera=c"], r"'c'.*\['a', 'b'\]"),
         ([*TOY, "proprio=[knee]"], "'knee'.*joints.angle"),
@@ -153,13 +153,16 @@ def test_real_simulators_resume_exactly_beside_their_evaluations(environment, tm
 
 
 def test_each_camera_is_the_view_that_it_would_be_alone():
-    def first_step(**options):
-        with closing(make_env("reach_duplo", seed=1, action_repeat=1, image_size=16, **options)) as env:
+    def first_step(task="walker_walk", **options):
+        with closing(make_env(task, seed=1, action_repeat=1, image_size=16, **options)) as env:
             return env.reset()
 
     both = first_step(camera=[0, 1], proprio=True)
     assert np.array_equal(both.frame, np.dstack([first_step(camera=camera).frame for camera in (0, 1)]))
-    assert both.extras["proprio"].size > 20
+    assert (
+        both.extras["proprio"].shape == (24,)
+        and first_step("reach_duplo", proprio=True).extras["proprio"].size > 20
+    )
 
 
 def test_an_agent_that_cannot_take_proprio_is_refused_by_name(tmp_path):

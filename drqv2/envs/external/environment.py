@@ -92,7 +92,7 @@ class ExternalEnvironment:
         return np.clip(low + (high - low) * (action.reshape(low.shape) + 1) / 2, low, high).astype(low.dtype)
 
     def _note_success(self, outcome: Outcome) -> None:
-        """`success` counts if it was ever true, as in Meta-World, and `is_success` at the end, as in Fetch."""
+        """`success` counts if it was ever true (Meta-World's rule), and `is_success` at the end."""
         if "is_success" in outcome.info:
             self._success = float(bool(outcome.info["is_success"]))
         elif "success" in outcome.info:
