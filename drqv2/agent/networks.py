@@ -77,7 +77,8 @@ class TrunkWithProprio(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         repr_dim: Any = self[0].in_features
-        return torch.cat([super().forward(input[:, :repr_dim]), input[:, repr_dim:]], dim=-1)
+        features = input[:, :repr_dim].contiguous()  # oneDNN is twenty times slower on a strided matrix
+        return torch.cat([super().forward(features), input[:, repr_dim:]], dim=-1)
 
 
 def trunk(repr_dim: int, feature_dim: int, proprio_dim: int = 0) -> nn.Sequential:
