@@ -9,6 +9,7 @@ import zstandard
 from replay.system.region import Region
 
 _SHORTEST_MATCH = 6  # two pixels; shorter matches crowd out better ones, and each takes time to decode
+_SMALL_FRAME_BYTES = 2048  # up to here, copying a frame twice costs less than a turn of a Python loop
 
 
 def _dictionary(reference: bytes) -> zstandard.ZstdCompressionDict:
@@ -59,11 +60,12 @@ class Decoder:
             self._loaded[slot] = self._writes[slot]
         decompress = [decompressor.decompress for decompressor in self._decompressors]
         frame_bytes = out.shape[1]
-        stored, target = source.data, out.reshape(-1).data
-        starts = (np.arange(len(offsets)) if places is None else places) * frame_bytes
-        raw = sizes == frame_bytes
+        places, raw = np.arange(len(offsets)) if places is None else places, sizes == frame_bytes
         if raw.any():
-            _copy(stored, offsets[raw], target, starts[raw], frame_bytes)
+            _copy(source, offsets[raw], out, places[raw])
+        if raw.all():
+            return
+        stored, target, starts = source.data, out.reshape(-1).data, places * frame_bytes
 
         # In the order of storage, a frame wanted twice is decoded once and one reference is hot at a time.
         order = np.flatnonzero(~raw)
@@ -76,10 +78,17 @@ class Decoder:
             target[start : start + frame_bytes] = frame
 
 
-def _copy(source: memoryview, offsets: np.ndarray, target: memoryview, starts: np.ndarray, size: int) -> None:
-    """Frames that are neighbours on both sides, as most of a stack's are, go in one copy."""
-    apart = (np.diff(offsets) != size) | (np.diff(starts) != size)
+def _copy(source: np.ndarray, offsets: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+    """Copy raw frames from `offsets` in `source` to the rows `places` of `out`."""
+    size = out.shape[1]
+    if size <= _SMALL_FRAME_BYTES:
+        frame_at_every_byte = np.ndarray(source.size - size + 1, f"V{size}", source, strides=(1,))
+        out.view(frame_at_every_byte.dtype)[:, 0][places] = frame_at_every_byte[offsets]
+        return
+    # Frames that are neighbours on both sides, as most of a stack's are, go in one copy.
+    apart = (np.diff(offsets) != size) | (np.diff(places) != 1)
     edges = np.concatenate([[0], np.flatnonzero(apart) + 1, [len(offsets)]])
-    jobs = offsets[edges[:-1]].tolist(), starts[edges[:-1]].tolist(), (np.diff(edges) * size).tolist()
-    for offset, start, length in zip(*jobs, strict=True):
-        target[start : start + length] = source[offset : offset + length]
+    jobs = offsets[edges[:-1]], places[edges[:-1]] * size, np.diff(edges) * size
+    stored, target = source.data, out.reshape(-1).data
+    for offset, start, length in zip(*(column.tolist() for column in jobs), strict=True):
+        target[start : start + length] = stored[offset : offset + length]

@@ -50,9 +50,9 @@ class Ring:
         """Each row's offset in the arena, stored size and reference slot."""
         at = rows % self.rows
         return (
-            self.index["offset"][at] % self.arena_bytes,
-            self.index["size"][at],
-            self.index["reference"][at],
+            self.index["offset"].take(at) % self.arena_bytes,
+            self.index["size"].take(at),
+            self.index["reference"].take(at),
         )
 
     def append(self, run: Run) -> None:

@@ -29,10 +29,11 @@ class Shard:
 
     def fill(self, slot: int) -> None:
         """Decode those of the slot's frames that lie in this shard."""
-        mine = np.flatnonzero(self._slots["offset"][slot] // self._stripe % self._count == self._number)
-        offsets, sizes, references = (
-            self._slots[name][slot, mine] for name in ("offset", "size", "reference")
-        )
+        offsets, sizes, references = (self._slots[name][slot] for name in ("offset", "size", "reference"))
+        mine = None
+        if self._count > 1:
+            mine = np.flatnonzero(offsets // self._stripe % self._count == self._number)
+            offsets, sizes, references = offsets[mine], sizes[mine], references[mine]
         if self._storage.on_disk:
             for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
                 self._storage.will_need("arena", offset, size)

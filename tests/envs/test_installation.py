@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -52,12 +53,12 @@ def test_the_installed_command_finds_its_configs(installed, tmp_path):
 def test_the_pins_satisfy_what_the_package_asks_for():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    lines = [
-        line for line in (ROOT / "requirements.txt").read_text().splitlines() if not line.startswith("#")
-    ]
+    texts = [path.read_text() for path in ROOT.glob("requirements*.txt")]
+    lines = [line for text in texts for line in text.splitlines() if not line.startswith("#")]
     pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines)}
 
     assert "torch" not in pins
-    for needed in map(Requirement, project["dependencies"] + extras["dev"] + extras["sb3"]):
+    tested = ("dev", "sb3", "gym", "robotics", "wandb", "mlflow", "optuna", "onnx")
+    for needed in map(Requirement, chain(project["dependencies"], *map(extras.get, tested))):
         if needed.name != "torch":
             assert pins[canonicalize_name(needed.name)] in needed.specifier
