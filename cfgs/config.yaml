@@ -19,11 +19,11 @@ eval_wrappers: [] # the same, for evaluation
 skip_diverged_episodes: false # end an episode whose physics diverges and go on, instead of stopping
 
 # Learning
-seed: 1 # of the environment, the weights, the noise and the replay
-discount: 0.99 # for each step
+seed: 1 # seeds the environment, the weights, the noise and the replay
+discount: 0.99 # the discount for each step
 nstep: 3 # steps in a return
 batch_size: 256 # transitions in an update
-num_seed_frames: 4000 # updates begin after these
+num_seed_frames: 4000 # frames before the first update
 lr: 1e-4 # Adam's learning rate
 feature_dim: 50 # the width of the actor's and the critic's trunks
 agent:
@@ -56,19 +56,19 @@ demos:
 replay_buffer_size: 1000000 # transitions held
 replay_buffer_num_workers: auto # processes that decode batches; auto follows the job's cores
 replay:
-  codec: compressed # or raw
+  codec: compressed # how images are stored: compressed without loss, or raw
   memory_gb: null # the byte budget; null is enough for the task
   dir: null # keep the buffer in files here instead of in memory
   device_cache: auto # keep raw frames on the agent's device; auto does on CUDA if they fit
   extra_fields: [] # names from the environment's extras, such as physics_state
   window: 0 # also sample this many consecutive actions and rewards
   priority_exponent: null # draw in proportion to the TD error to this power, such as 0.6; null is uniform
-  importance_exponent: 0.4 # of the importance weights that correct for priorities
+  importance_exponent: 0.4 # the power of the importance weights that correct for priorities
 
 # Evaluation
-eval_every_frames: 10000 # null for no evaluation
-num_eval_episodes: 10 # in each evaluation
-eval_process: auto # true, false, or auto: when there are cores to spare
+eval_every_frames: 10000 # frames between evaluations; null for none
+num_eval_episodes: 10 # episodes in each evaluation
+eval_process: auto # evaluate in other processes; auto does when there are cores to spare
 eval_workers: auto # processes that play an evaluation's episodes side by side
 
 # Output
@@ -77,14 +77,14 @@ use_tb: true # write TensorBoard's log
 loggers: [] # trackers: wandb, mlflow, or {_target_: a class of your own}
 save_video: true # film each evaluation's first episode
 save_train_video: false # film training episodes as the agent sees them
-max_videos: null # of each kind, spread evenly over the run; null films every time
+max_videos: null # videos of each kind, spread evenly over the run; null films every time
 
 # Snapshots
 save_snapshot: true # false saves nothing to resume from
-resume: null # a run folder
+resume: null # a run folder to continue
 snapshot:
-  every_frames: 100000 # or every_minutes, whichever comes first
-  every_minutes: 10 # or every_frames
+  every_frames: 100000 # frames between snapshots
+  every_minutes: 10 # minutes between snapshots, if that comes sooner
   replay: keep # keep, drop (when the run completes) or never (do not save it)
   replay_dir: null # scratch space for the saved replay; null is the run folder
   every_policy: false # keep the policy of every evaluation

@@ -46,6 +46,7 @@ def test_hydra_prints_the_config():
         ),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_one_line_and_leaves_nothing(override, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit, match="1"):

@@ -45,9 +45,8 @@ from replay import ReplayBuffer, ReplayShrunkWarning
 
 log = logging.getLogger(__name__)
 
-_STEPS_BETWEEN_COPIES = (
-    100  # copying the state after every episode of a few steps would take most of the time
-)
+# Copying the state after every episode of a few steps would take most of the time.
+_STEPS_BETWEEN_COPIES = 100
 
 
 @dataclass(frozen=True)

@@ -21,16 +21,8 @@ OPERATIONAL = {
     *("capture", "gpu_share", "replay.device_cache", "skip_diverged_episodes", "software_rendering"),
     *("eval_every_frames", "eval_process", "eval_workers", "num_eval_episodes"),
     *("agent.use_tb", "experiment", "max_videos", "save_train_video", "save_video", "use_tb"),
-    *(
-        "dry_run",
-        "import_paths",
-        "loggers",
-        "measured",
-        "num_train_frames",
-        "resume",
-        "save_snapshot",
-        "snapshot",
-    ),
+    *("dry_run", "import_paths", "loggers", "measured", "num_train_frames"),
+    *("resume", "save_snapshot", "snapshot"),
 }
 # The agent's own copy is the one that counts.
 _NAMESAKES = ("lr", "feature_dim", "stddev_schedule")

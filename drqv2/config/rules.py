@@ -48,7 +48,7 @@ def number(wanted: str, accepts: Callable[[float], bool], largest: float = _LARG
             _refuse(key, value, wanted)
         return value if value <= largest else _refuse(key, value, f"at most {largest:,g}")
 
-    return _described(rule, f"{wanted} up to {largest:,g}" if accepts(2 * largest) else wanted)
+    return _described(rule, wanted if largest == _LARGEST_NUMBER else f"{wanted} up to {largest:,g}")
 
 
 def positive_up_to(largest: float) -> Rule:

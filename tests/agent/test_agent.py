@@ -67,6 +67,7 @@ def with_dropout(encoder):
     return encoder
 
 
+@pytest.mark.slow
 def test_exploration_is_uniform_at_first_and_then_follows_the_schedule():
     agent = small_agent(stddev_schedule="linear(5.0,0.1,100)")
 
@@ -118,6 +119,7 @@ def test_bf16_stays_close_to_fp32():
     assert actual == pytest.approx(expected, abs=0.05)
 
 
+@pytest.mark.slow
 def test_it_learns_to_point_at_a_bright_half():
     agent = small_agent(
         obs_shape=(3, 12, 12),

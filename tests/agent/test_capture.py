@@ -79,6 +79,7 @@ def test_captured_steps_give_the_bits_of_eager_ones(device, caplog):
     assert not caplog.records
 
 
+@pytest.mark.slow
 def test_a_cpu_runs_the_step_over_the_same_fixed_buffers():
     agent = small_agent()
     assert play(agent, True) == play(small_agent(), False)
@@ -144,6 +145,7 @@ def test_an_update_that_cannot_be_captured_runs_eagerly_from_an_unchanged_state(
     assert sum("the update is not captured" in message for message in caplog.messages) == 1
 
 
+@pytest.mark.slow
 def test_a_graph_that_repeats_its_random_draws_is_refused(monkeypatch):
     def record(run, device):
         def replay():

@@ -13,6 +13,7 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
+@pytest.mark.slow
 def test_the_update_is_one_graph_whatever_the_noise(caplog):
     eager, compiled = small_agent(), small_agent()
     backend = CompileCounterWithBackend("aot_eager")

@@ -90,6 +90,7 @@ def test_an_ordinary_update_reads_nothing_from_the_device():
     assert agent.update(random_batch(device="meta"), 20)["stddev"].is_meta
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_across_an_awakening_and_a_perturbation_when_captured(
     straight, tmp_path, monkeypatch
 ):
@@ -107,6 +108,7 @@ def test_it_resumes_exactly_across_an_awakening_and_a_perturbation_when_captured
     assert (verdict.outcome, verdict.comparison) == ("another agent", None)
 
 
+@pytest.mark.slow
 def test_its_settings_by_task_make_one_group():
     tasks = ("cheetah_run", "humanoid_run", "walker_walk")
     configs = [compose([f"task={task}", f"agent={agent}"]) for agent in ("drm", "drqv2") for task in tasks]

@@ -54,6 +54,7 @@ def report(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_the_page_needs_no_other_file(report):
     links = Page(report / "report.html").links
     assert sum(link.startswith("data:image/png") for link in links) == 5
@@ -97,6 +98,7 @@ def test_a_spreadsheet_changes_no_number(tmp_path):
     assert repr(build_tables(load_study([folder]), [100_000])) == before
 
 
+@pytest.mark.slow
 def test_upstreams_run_against_its_curves(reference, tmp_path, capsys):
     main([str(reference / "upstream_run"), "--reference", str(reference / "curves"), "--out", str(tmp_path)])
     assert "settings are not the paper's" in capsys.readouterr().out
@@ -181,6 +183,7 @@ def test_groups_are_chosen_by_overrides_as_they_were_typed(tmp_path):
         load_study([tmp_path], baseline="lr=5")
 
 
+@pytest.mark.slow
 def test_a_figure_that_fails_costs_only_itself(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(figures, "task_figure", lambda *_: 1 / 0)
     assert main([str(write_run(tmp_path / "run")), "--out", str(tmp_path / "out")]) == 0

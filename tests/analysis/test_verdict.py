@@ -60,6 +60,7 @@ def test_the_table_covers_the_24_tasks():
     assert ends == {980_000: 8, 1_000_000: 1, 2_980_000: 12, 30_000_000: 3}
 
 
+@pytest.mark.slow
 def test_the_table_is_what_the_curves_give(curves):
     assert format_published_table(curves) == TABLE.read_text()
 

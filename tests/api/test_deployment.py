@@ -22,6 +22,7 @@ print(program.module()(torch.full((1, 9, 16, 16), 7, dtype=torch.uint8)).item(),
 """
 
 
+@pytest.mark.slow
 def test_a_pt2_file_runs_without_this_package(straight, tmp_path):
     export([str(straight), f"policy={tmp_path / 'policy.pt2'}"])
     printed = subprocess.check_output([sys.executable, "-c", RUN_ALONE], cwd=tmp_path, text=True)
@@ -31,6 +32,7 @@ def test_a_pt2_file_runs_without_this_package(straight, tmp_path):
 
 
 @pytest.mark.parametrize("encoder", ["drqv2.agent.Encoder", "state_prediction.StridedEncoder"])
+@pytest.mark.slow
 def test_onnx_matches_at_any_batch_size_with_views_and_proprio(tmp_path, encoder):
     own = f"import_paths=['{ROOT / 'examples/auxiliary_loss'}']", f"agent.encoder._target_={encoder}"
     folder = drqv2.train(*RICH, *own, "num_train_frames=60", run_dir=tmp_path).folder

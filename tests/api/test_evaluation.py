@@ -28,6 +28,7 @@ def copy(straight, tmp_path):
     return shutil.copytree(straight, tmp_path / 'runs/=1,"a" b', symlinks=True)
 
 
+@pytest.mark.slow
 def test_the_script_scores_and_films_a_run(straight, tmp_path):
     arguments = [
         sys.executable,
@@ -140,6 +141,7 @@ def test_the_interval_is_students():
     )
 
 
+@pytest.mark.slow
 def test_upstreams_snapshot_scores_what_it_scored_there(reference, tmp_path, monkeypatch):
     # The last bit of an action can decide an episode, so the kernels must be those that upstream's run had.
     if "AuthenticAMD" not in Path("/proc/cpuinfo").read_text():
@@ -162,6 +164,7 @@ def test_upstreams_policy_acts_with_the_bits_of_plain_convolutions(reference):
     assert np.array_equal(policy(obs), policy.agent.actor(h.flatten(1))[0].numpy())
 
 
+@pytest.mark.slow
 def test_a_policy_is_scored_under_conditions_that_it_never_saw(straight):
     def score(**conditions):
         return drqv2.evaluate(straight, episodes=1, **conditions)[0]["episode_reward"]

@@ -20,6 +20,7 @@ def process_state():
     return os.curdir, list(sys.path), handlers, loggers, settings
 
 
+@pytest.mark.slow
 def test_on_eval_stops_a_run_that_a_second_call_on_another_thread_finishes(straight, tmp_path):
     before, seen = process_state(), []
     first = drqv2.train(*TINY, run_dir=tmp_path, on_eval=lambda row: seen.append(row) or row["frame"] >= 60)
@@ -41,6 +42,7 @@ def test_bad_input_raises(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_hydra_application_with_no_main_guard_runs_once(tmp_path):
     (tmp_path / "app.py").write_text(f"""
 import hydra, drqv2

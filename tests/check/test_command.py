@@ -32,6 +32,7 @@ def sample():
     return record()
 
 
+@pytest.mark.slow
 def test_a_sound_machine_passes_and_the_json_says_the_same(tmp_path, capsys):
     assert check(*TINY, f"out={tmp_path / 'new' / 'check.json'}") == 0
     found, printed = json.loads((tmp_path / "new" / "check.json").read_text()), capsys.readouterr().out
@@ -40,6 +41,7 @@ def test_a_sound_machine_passes_and_the_json_says_the_same(tmp_path, capsys):
     assert found["hours"] == pytest.approx(160 / found["frames_per_second"] / 3600)
 
 
+@pytest.mark.slow
 def test_a_mismatch_exits_1(monkeypatch, capsys):
     for name in comparisons.COMPARISONS:
         monkeypatch.setitem(comparisons.COMPARISONS, name, lambda _: comparisons.Comparison(False, "wrong"))
@@ -78,6 +80,7 @@ def test_a_wrong_cache_is_found(sample, monkeypatch):
     assert comparisons.cached_with_decoded(sample).agrees is False
 
 
+@pytest.mark.slow
 def test_a_resume_that_loses_state_is_found(sample, monkeypatch):
     monkeypatch.setattr(build.trainer, "set_random_state", lambda state: None)
     assert comparisons.resumed_with_unbroken(sample).agrees is False

@@ -103,6 +103,7 @@ def test_flags_that_print(flag, shown, capsys):
     assert code == 0 and shown in printed
 
 
+@pytest.mark.slow
 def test_the_plan_says_how_many_transitions_fit_and_what_would_hold_all(capsys):
     plan = ["task=cartpole_balance", "dry_run=true"]
     printed = command(capsys, *plan, "replay.memory_gb=0.1")[1]

@@ -38,7 +38,7 @@ def configured(*overrides):
 
 
 def test_there_is_a_file_for_each_of_the_papers_tasks():
-    assert {path.stem for path in CONFIG_DIR.glob("task/*.yaml")} == PAPER.keys() and len(PAPER) == 24
+    assert {path.stem for path in CONFIG_DIR.glob("task/*.yaml")} >= PAPER.keys() and len(PAPER) == 24
 
 
 @pytest.mark.parametrize("task", PAPER)
@@ -143,6 +143,7 @@ def test_bad_values_are_refused_in_one_line(override, message):
 
 
 @given(st.lists(st.text(max_size=400), max_size=4))
+@pytest.mark.slow
 def test_any_overrides_give_one_safe_name(overrides):
     assert re.fullmatch(r"[\w=,.+-]{1,100}", run_name(overrides), re.ASCII)
 

@@ -25,6 +25,7 @@ def demos(recorded, tmp_path):
     return shutil.copytree(recorded, tmp_path / "demos")
 
 
+@pytest.mark.slow
 def test_their_share_of_every_batch_is_theirs_long_after_the_buffer_has_wrapped(demos, tmp_path, monkeypatch):
     episodes, update, shares = [dict(np.load(path)) for path in demos.iterdir()], DrQV2Agent.update, []
     known = {
@@ -49,6 +50,7 @@ def test_their_share_of_every_batch_is_theirs_long_after_the_buffer_has_wrapped(
 
 
 @pytest.mark.parametrize("more", [[], ["replay.priority_exponent=0.6"]])
+@pytest.mark.slow
 def test_a_resume_is_exact_when_they_move_and_refused_when_they_change(demos, tmp_path, more):
     unbroken = run(tmp_path / "a", f"demos.path={demos}", *more)
     run(tmp_path / "b", f"demos.path={demos}", *more, "num_train_frames=60")
@@ -60,6 +62,7 @@ def test_a_resume_is_exact_when_they_move_and_refused_when_they_change(demos, tm
     assert_same_run(unbroken, tmp_path / "b")
 
 
+@pytest.mark.slow
 def test_an_exported_replay_with_views_and_proprio_serves_as_demonstrations(tmp_path):
     export([str(drqv2.train(*RICH, run_dir=tmp_path / "a").folder)])
     assert drqv2.train(*RICH, f"demos.path={tmp_path}/a/buffer", run_dir=tmp_path / "b").state == "done"
@@ -76,6 +79,7 @@ def test_an_exported_replay_with_views_and_proprio_serves_as_demonstrations(tmp_
         (None, "truncated"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_file_is_refused_by_name(demos, tmp_path, change, cause):
     file = max(demos.iterdir())
     if change:

@@ -23,6 +23,7 @@ def fingerprint(steps):
     return [(s.frame.tobytes(), s.reward, s.extras["physics_state"].tobytes()) for s in steps]
 
 
+@pytest.mark.slow
 def test_repeats_sum_rewards_and_stop_at_the_time_limit(make):
     single = play(make("cartpole_balance", action_repeat=1, episode_frames=5))
     repeated = play(make("cartpole_balance", action_repeat=3, episode_frames=5))
@@ -106,6 +107,7 @@ def test_divergence_is_named(make):
 
 
 @pytest.mark.parametrize("task_name", ["reacher_hard", "reach_duplo"])
+@pytest.mark.slow
 def test_state_and_seed_decide_what_follows(make, task_name):
     settings = {"episode_frames": 2, "wrappers": [ColorTint]}
     env, fresh = make(task_name, **settings), make(task_name, seed=2, **settings)
@@ -120,6 +122,7 @@ def test_state_and_seed_decide_what_follows(make, task_name):
     assert fingerprint(play(fresh)) == first
 
 
+@pytest.mark.slow
 def test_shuffled_bricks_do_not_remember_earlier_episodes(make):
     env = make("reassemble_5_bricks_random_order")
     first = env.reset().frame
@@ -127,6 +130,7 @@ def test_shuffled_bricks_do_not_remember_earlier_episodes(make):
     np.testing.assert_array_equal(env.reset().frame, first)
 
 
+@pytest.mark.slow
 def test_rebuilt_models_are_released(make):
     env = make("reach_duplo")
 

@@ -88,6 +88,7 @@ def test_what_cannot_be_trained_on_gets_one_line(overrides, cause, tmp_path, mon
     assert len(errors) == 1 and re.search(cause, errors[0]) and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_check_tries_an_environment_and_saves_what_the_agent_sees(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit, match="0"):
@@ -103,6 +104,7 @@ def rich(tmp_path_factory):
     return drqv2.train(*RICH, run_dir=tmp_path_factory.mktemp("rich")).folder
 
 
+@pytest.mark.slow
 def test_views_and_proprio_have_the_same_bits_on_the_fast_path_and_through_a_resume(rich, tmp_path):
     fast = [each for each in RICH if "num_workers" not in each] + ["replay.device_cache=true", "capture=true"]
     drqv2.train(*fast, run_dir=tmp_path, on_eval=lambda row: row["frame"] == 120)
@@ -113,6 +115,7 @@ def test_views_and_proprio_have_the_same_bits_on_the_fast_path_and_through_a_res
     assert snapshot(rich)["agent"]["actor.policy.0.weight"].shape[1] == 8 + 3
 
 
+@pytest.mark.slow
 def test_success_reaches_the_logs_the_status_the_scores_and_the_report(rich, tmp_path, capsys):
     evaluations = results(rich, "eval")
     assert {row["success"] for row in results(rich, "train")} == {0, 1}
@@ -127,6 +130,7 @@ def test_success_reaches_the_logs_the_status_the_scores_and_the_report(rich, tmp
     assert "Success rate on env/tests.envs" in write_report(study, [], tmp_path).read_text()
 
 
+@pytest.mark.slow
 def test_an_environment_that_does_not_repeat_resumes_and_says_so(tmp_path, caplog):
     drqv2.train(*TOY, "+env.fault=unseeded", run_dir=tmp_path, on_eval=lambda row: row["frame"] == 120)
     assert drqv2.train(f"resume={tmp_path}").state == "done"
@@ -143,6 +147,7 @@ def test_an_environment_that_does_not_repeat_resumes_and_says_so(tmp_path, caplo
     ],
     ids=["gym", "fetch", "factory", "control"],
 )
+@pytest.mark.slow
 def test_real_simulators_resume_exactly_beside_their_evaluations(environment, tmp_path):
     short = ["episode_frames=8", "num_seed_frames=16", "num_train_frames=40", "eval_every_frames=28"]
     settings = [*BASE, *short, "snapshot.every_frames=8", *environment]
@@ -152,6 +157,7 @@ def test_real_simulators_resume_exactly_beside_their_evaluations(environment, tm
     assert_same_run(tmp_path / "a", tmp_path / "b")
 
 
+@pytest.mark.slow
 def test_each_camera_is_the_view_that_it_would_be_alone():
     def first_step(task="walker_walk", **options):
         with closing(make_env(task, seed=1, action_repeat=1, image_size=16, **options)) as env:

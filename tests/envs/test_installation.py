@@ -36,6 +36,7 @@ def files_under(folder):
     return {path.relative_to(folder) for path in files}
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_module_and_config(installed):
     for name, place in SHIPPED.items():
         assert files_under(ROOT / name) - files_under(installed / place) == set()

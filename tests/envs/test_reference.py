@@ -10,6 +10,7 @@ def share_of_different_pixels(ours, theirs):
 
 
 @pytest.mark.parametrize("task_name", PAPER_TASKS)
+@pytest.mark.slow
 def test_matches_upstream(reference, make, task_name):
     with np.load(reference / "env_steps.npz") as file:
         expected = {key.partition("/")[2]: file[key] for key in file if key.startswith(f"{task_name}/")}

@@ -45,6 +45,7 @@ def test_task_facts():
         default_episode_frames("lqr_lqr_2_1")
 
 
+@pytest.mark.slow
 def test_the_table_lists_exactly_the_tasks_of_dm_control():
     # Without GL, in a child. The dog takes seconds to load, and its tasks share one body.
     code = """
@@ -78,10 +79,11 @@ print(sorted({"dm_control", "mujoco", "torch", "OpenGL"} & set(sys.modules)))
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[]\n"
 
 
-def test_each_paper_task_has_a_config():
-    files = sorted((ROOT / "cfgs" / "task").glob("*.yaml"))
-    assert [yaml.safe_load(file.read_text())["task_name"] for file in files] == list(PAPER_TASKS)
-    assert [file.stem for file in files] == list(PAPER_TASKS)
+def test_each_task_file_names_its_task_and_has_an_allowance():
+    drm = ["dog_run", "dog_stand", "dog_trot", "dog_walk", "manipulator_bring_ball"]
+    files, names = sorted((ROOT / "cfgs" / "task").glob("*.yaml")), sorted([*PAPER_TASKS, *drm])
+    assert [yaml.safe_load(file.read_text())["task_name"] for file in files] == names
+    assert [file.stem for file in files] == names and all(map(bytes_per_frame, names))
 
 
 def test_allowances_keep_a_million_frames_small():

@@ -58,11 +58,12 @@ def pool(request):
 
 
 @pytest.mark.parametrize("wrappers", [(), (ColorTint,)])
+@pytest.mark.slow
 def test_returns_are_those_of_a_plain_loop(pool, wrappers):
     setup = small_setup(*wrappers)
     episodes = play(pool, setup)
     assert [episode.reward for episode in episodes] == play_in_series(setup, REQUEST)
-    assert len(set(episodes)) == 4 and {episode[1:] for episode in episodes} == {(6, False)}
+    assert len(set(episodes)) == 4 and {episode[1:] for episode in episodes} == {(6, False, None)}
 
 
 @pytest.mark.slow
@@ -76,6 +77,7 @@ def test_each_episodes_steps_draw_numbers_of_their_own(here, source):
     assert len(set(play(here, small_setup(partial(StepNoise, source=source))))) == 4
 
 
+@pytest.mark.slow
 def test_saved_policies_are_played_in_the_order_of_submission(pool, tmp_path):
     pool.setup, expected = small_setup(), []
     for gain in (2, 3):
@@ -116,11 +118,12 @@ def test_a_worker_keeps_to_one_core(two):
         assert psutil.Process(pid).environ()["LP_NUM_THREADS"] == "0"
 
 
+@pytest.mark.slow
 def test_diverged_physics_ends_only_its_episode_if_asked(pool):
     plain = play(pool, small_setup())
     episodes = play(pool, small_setup(partial(Accident, what="explode"), skip_diverged=True))
     assert [episodes[0], *episodes[2:]] == [plain[0], *plain[2:]]
-    assert episodes[1][1:] == (4, True) and 0 < episodes[1].reward < plain[1].reward
+    assert episodes[1][1:] == (4, True, None) and 0 < episodes[1].reward < plain[1].reward
 
 
 @pytest.mark.parametrize(
@@ -176,5 +179,6 @@ def test_playing_here_checks_at_every_step_and_leaves_the_generators_alone(monke
     assert len(checks) == 12 and str(random_state()) == before
 
 
+@pytest.mark.slow
 def test_the_seed_of_a_runs_evaluation_is_the_released_one():
     assert evaluation_seed(1, 160) == 880750659

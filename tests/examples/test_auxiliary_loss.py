@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -50,6 +51,7 @@ def columns(path, *names):
         return [tuple(row[name] for name in names) for row in csv.DictReader(file)]
 
 
+@pytest.mark.slow
 def test_it_trains_resumes_exactly_evaluates_and_is_reported_against_the_baseline(tmp_path):
     whole, stopped = tmp_path / "runs" / "idea", tmp_path / "stopped"
     run("train", *EXAMPLE, *TINY, "experiment=idea", "hydra.run.dir=runs/idea", cwd=tmp_path)

@@ -19,6 +19,7 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
         ("vizdoom_dqn.py", "vizdoom", 200, "vizdoom (pid"),
     ],
 )
+@pytest.mark.slow
 def test_an_example_trains_and_keeps_every_transition(tmp_path, script, module, steps, also_says):
     if not find_spec(module):
         pytest.skip(f"needs the extra that installs {module}")
@@ -30,6 +31,7 @@ def test_an_example_trains_and_keeps_every_transition(tmp_path, script, module, 
     assert also_says in example.stdout
 
 
+@pytest.mark.slow
 def test_the_adapter_names_its_extra_when_that_is_missing():
     script = "import sys; sys.modules['gymnasium'] = None; import replay.sb3"
     attempt = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

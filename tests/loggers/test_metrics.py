@@ -28,6 +28,7 @@ def test_the_first_step_whose_loss_was_not_finite_is_named(metrics):
         metrics.take_means()
 
 
+@pytest.mark.slow
 def test_no_tensor_is_kept_from_an_update(metrics):
     def tensors():
         gc.collect()

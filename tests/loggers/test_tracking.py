@@ -39,6 +39,7 @@ def in_two_starts(folder, *overrides):
     return drqv2.train(f"resume={folder}")
 
 
+@pytest.mark.slow
 def test_a_tracker_gets_every_row_and_video_once_across_a_resume(straight, tmp_path):
     result = in_two_starts(tmp_path, f"loggers=[{{_target_:{PARTS}.FileTracker}}]")
     events = [line.split() for line in (tmp_path / "tracked").read_text().splitlines()]
@@ -54,6 +55,7 @@ def test_a_tracker_gets_every_row_and_video_once_across_a_resume(straight, tmp_p
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("fail", "the service is down"), ("hang", "had not finished")])
+@pytest.mark.slow
 def test_a_tracker_that_fails_or_hangs_costs_one_warning(
     straight, tmp_path, monkeypatch, caplog, fault, cause
 ):
@@ -72,6 +74,7 @@ def test_what_is_no_tracker_is_refused(item, cause):
         drqv2.train(*TINY, f"loggers=[{item}]", "dry_run=true")
 
 
+@pytest.mark.slow
 def test_wandb_and_mlflow_continue_one_run_offline(tmp_path, monkeypatch, caplog):
     variables = {
         "WANDB_MODE": "offline",

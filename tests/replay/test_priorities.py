@@ -72,6 +72,7 @@ def test_frequencies_and_weights_follow_the_formula_through_wrap_around(any_dept
         | {key: st.integers(1, 4) for key in ("nstep", "frame_stack")}
     ),
 )
+@pytest.mark.slow
 def test_exactly_the_valid_starts_can_be_drawn(calls, options):
     with make(12, num_envs=3, max_episode_steps=12, **options) as buffer:
         ring, steps = buffer._parts.store.ring, [0, 0, 0]
@@ -103,6 +104,7 @@ def play(buffer, rounds):
     return batches
 
 
+@pytest.mark.slow
 def test_batches_depend_on_neither_workers_nor_a_restore_nor_a_pickle(any_depth, tmp_path):
     with make() as plain, make(num_workers=2, save_to=tmp_path) as saving, make(save_to=tmp_path) as restored:
         assert play(plain, 9) == play(saving, 9)

@@ -188,6 +188,7 @@ except OSError as error:
     assert f"for the replay in {tmp_path}: File too large" in succeed(python(script, tmp_path))
 
 
+@pytest.mark.slow
 def test_a_disk_backed_buffer_twice_the_memory_limit_keeps_sampling(tmp_path):
     with suppress(FileNotFoundError):
         if subprocess.run(["stat", "-fc%T", tmp_path], capture_output=True).stdout.strip() == b"tmpfs":

@@ -57,6 +57,7 @@ def hold_against_model(options, episodes):
 @pytest.mark.parametrize("on_disk", [False, True])
 @pytest.mark.parametrize("codec", ["raw", "compressed"])
 @pytest.mark.parametrize("workers", [0, 1, 3])
+@pytest.mark.slow
 def test_only_held_transitions_come_back(codec, on_disk, workers, tmp_path):
     @settings(max_examples=3 if workers else 15)
     @given(shapes, episodes, st.sampled_from([30, 5, 192]))
@@ -84,6 +85,7 @@ def test_episodes_that_grow_longer_and_noisier_stay_inside_the_budget(codec, on_
 
 @settings(max_examples=3)
 @given(shapes, episodes)
+@pytest.mark.slow
 def test_batches_depend_on_neither_workers_nor_codec_nor_backing(shape, episodes):
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -107,6 +109,7 @@ steps = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), min_size=100, 
 
 @settings(max_examples=20)
 @given(shapes, steps, st.booleans(), st.sampled_from(["raw", "compressed"]))
+@pytest.mark.slow
 def test_several_environments_share_one_ring(shape, steps, unfinished, codec):
     options = (
         BASE | shape | {"num_envs": 3, "sample_unfinished": unfinished, "codec": codec, "memory_bytes": 10**7}

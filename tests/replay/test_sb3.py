@@ -274,6 +274,7 @@ def light_model(algorithm, **options):
 
 
 @pytest.mark.parametrize("algorithm", [DQN, SAC, TD3])
+@pytest.mark.slow
 def test_agents_learn_the_values_of_actions_through_it(algorithm):
     model = light_model(algorithm, learning_starts=200, gradient_steps=30).learn(220)
     screens = torch.tensor([0.0, 255.0]).reshape(2, 1, 1, 1).expand(2, 2, 36, 36)

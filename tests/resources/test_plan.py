@@ -45,12 +45,16 @@ def test_no_more_is_reserved_than_the_run_can_produce():
         ("image_size=64", 12_288),
         ("task_name=point_mass_easy", 21_168),
         ("train_wrappers=[{_target_:drqv2.envs.ColorTint}]", 21_168),
-        ("replay.codec=raw", 21_168),
     ],
 )
-def test_any_other_environment_is_budgeted_as_raw(override, frame_bytes):
-    layout = planned(override)[0].layout
-    assert layout.arena_bytes == layout.rows * frame_bytes
+@pytest.mark.slow
+def test_any_other_environment_is_budgeted_from_a_sample_or_as_raw(override, frame_bytes):
+    sampled = planned(override)[0]
+    assert sampled.spec.is_sampled and 1000 < sampled.image_bytes < 0.9 * frame_bytes
+    assert sampled.layout.arena_bytes == pytest.approx(sampled.layout.rows * sampled.image_bytes, rel=0.01)
+    for raw in ("replay.codec=raw", "replay_buffer_size=10000"):  # a small buffer is not worth a trial
+        layout = planned(override, raw)[0].layout
+        assert layout.arena_bytes == layout.rows * frame_bytes
     assert planned(override, "replay.memory_gb=3")[0].memory["replay"] == 3e9
 
 
@@ -131,6 +135,7 @@ def test_software_rendering_beside_a_gpu_is_a_warning_and_in_a_gpu_job_an_error(
         hardware.check_renderer(require_gpu=True)
 
 
+@pytest.mark.slow
 def test_a_users_encoder_is_planned_with_real_tensors(tmp_path, monkeypatch):
     (tmp_path / "reads_its_tensors.py").write_text(
         "import torch, drqv2.agent\n"

@@ -23,6 +23,7 @@ def folder(tmp_path):
     return shutil.copytree(STORED, tmp_path / "run", symlinks=True)
 
 
+@pytest.mark.slow
 def test_it_resumes_with_its_replay_and_its_rows(folder):
     resume(folder)
     rows = results(folder, "train")
@@ -40,6 +41,7 @@ def test_its_policies_act_as_they_did(name, action):
     assert load_policy(STORED / name)(obs) == pytest.approx([action], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_it_exports_and_reports(folder, tmp_path):
     assert export_replay(RunFolder(folder), tmp_path / "npz") == 3
     last = np.load(next((tmp_path / "npz").glob("*_3_10.npz")))

@@ -36,6 +36,7 @@ def test_each_job_has_the_config_of_the_same_run_alone():
     assert grid[0].config.num_train_frames == 1_100_000
 
 
+@pytest.mark.slow
 def test_ready_made_sweeps_cover_the_paper():
     everything = points("sweep=all")
     assert Counter(point.config.task_name for point in everything) == dict.fromkeys(PAPER_TASKS, 10)
@@ -79,6 +80,7 @@ def test_runs_keep_their_folders_when_the_sweep_grows_or_shrinks(tmp_path):
     assert list(assign_folders(points("seed=2", "lr=0.0003"), tmp_path)) == grown[3:]
 
 
+@pytest.mark.slow
 def test_runs_keep_their_folders_when_experiments_or_numbers_are_added(tmp_path):
     (first,) = leave_runs(tmp_path / "named", "experiment=a")
     assert leave_runs(tmp_path / "named", "experiment=a,b")[0] == first

@@ -34,6 +34,7 @@ def live_jobs():
     return jobs
 
 
+@pytest.mark.slow
 def test_six_jobs_run_two_at_once_and_a_second_launch_finishes_the_killed_one(
     tmp_path, monkeypatch, capsys, caplog
 ):
@@ -79,6 +80,7 @@ def test_six_jobs_run_two_at_once_and_a_second_launch_finishes_the_killed_one(
     assert six() == 0 and len(list((root / ".launches").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_a_second_launch_also_applies_what_is_no_longer_typed(tmp_path):
     untyped = [override for override in SMALL if not override.startswith("num_train_frames")]
     assert sweep(tmp_path, "num_train_frames=60", "replay.codec=raw", base=untyped) == 0
@@ -87,6 +89,7 @@ def test_a_second_launch_also_applies_what_is_no_longer_typed(tmp_path):
     assert (read_status(folder)["frame"], read_run_config(folder)["replay"]["codec"]) == (400, "compressed")
 
 
+@pytest.mark.slow
 def test_jobs_do_not_inherit_the_renderer_that_planned_them(tmp_path):
     program = (
         "import os, sys; from tests.sweeps.sweeping import sweep; "
@@ -98,6 +101,7 @@ def test_jobs_do_not_inherit_the_renderer_that_planned_them(tmp_path):
     assert output.splitlines()[-1] == "True []"
 
 
+@pytest.mark.slow
 def test_a_signal_saves_the_running_job_and_starts_no_other(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("UPSETS", json.dumps({1: "dawdle"}))
 
@@ -128,6 +132,7 @@ def test_a_run_is_left_alone_only_while_its_trainer_lives(tmp_path, caplog):
     assert "0 already running or queued, 1 to run" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_job_that_the_kernel_kills_for_memory_says_so(tmp_path):
     program = (
         "import sys, pathlib; from drqv2.sweeps.supervisor import Supervisor, Job; "
@@ -165,6 +170,7 @@ def test_nothing_starts_if_anything_is_wrong(tmp_path, overrides, cause):
     assert not (tmp_path / "sweep").exists()
 
 
+@pytest.mark.slow
 def test_a_camera_is_checked_once_for_each_task(tmp_path, monkeypatch):
     checked = []
     monkeypatch.setattr(planning, "check_camera", lambda job: checked.append((job.task_name, job.camera)))
@@ -172,6 +178,7 @@ def test_a_camera_is_checked_once_for_each_task(tmp_path, monkeypatch):
     assert checked == [(task, camera) for task in ("cheetah_run", "walker_run") for camera in (0, 1)]
 
 
+@pytest.mark.slow
 def test_upstreams_local_launcher_gives_operational_arms_their_own_folders_and_variables(tmp_path):
     arms = ("overlap_env=true,false", "num_train_frames=20", "+hydra.job.env_set.FLAG=on")
     assert sweep(tmp_path, "hydra/launcher=submitit_local", *arms) == 0

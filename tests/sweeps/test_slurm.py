@@ -55,6 +55,7 @@ def has_left_the_queue(folder):
 
 
 @pytest.mark.slurm
+@pytest.mark.slow
 def test_requeued_and_timed_out_jobs_end_as_if_left_alone(cluster, tmp_path, monkeypatch):
     root = tmp_path / "it's a $(sweep)"
     monkeypatch.setenv("UPSETS", json.dumps({1: "dawdle", 2: "dawdle"}))
@@ -83,6 +84,7 @@ def test_requeued_and_timed_out_jobs_end_as_if_left_alone(cluster, tmp_path, mon
 
 
 @pytest.mark.slurm
+@pytest.mark.slow
 def test_a_sweep_left_in_the_queue_is_not_submitted_twice(cluster, tmp_path, capsys):
     comment = 'a "b" $(touch c); #d'
     held = (
@@ -110,6 +112,7 @@ def test_a_sweep_left_in_the_queue_is_not_submitted_twice(cluster, tmp_path, cap
 
 
 @pytest.mark.slurm
+@pytest.mark.slow
 def test_a_job_that_makes_no_progress_is_not_requeued_for_ever(cluster, tmp_path):
     assert sweep(tmp_path, *SLURM, "hydra.launcher.wait=false", "hydra.launcher.max_num_timeout=0") == 0
     folder = run_folder(tmp_path, 1)
@@ -126,6 +129,7 @@ def test_slurms_refusal_is_passed_on(cluster, tmp_path):
         sweep(tmp_path, *SLURM, "hydra.launcher.partition=absent")
 
 
+@pytest.mark.slow
 def test_without_sbatch_there_is_one_line(tmp_path):
     environment = os.environ | {"PATH": str(tmp_path)}
     result = subprocess.run(
@@ -140,6 +144,7 @@ def test_without_sbatch_there_is_one_line(tmp_path):
 def test_a_dry_run_asks_for_the_largest_plan_with_cudas_share(tmp_path, monkeypatch, caplog, launcher):
     monkeypatch.setenv("PATH", str(tmp_path))
     sizes = ("replay_buffer_size=1000,5000000", "num_train_frames=1e7", "device=auto", "dry_run=true")
+    sizes += ("replay.codec=raw",)
     largest = {}
     for gpus in (0, 1):
         caplog.clear()
@@ -178,6 +183,7 @@ def test_bad_settings_name_the_cause(tmp_path, override, cause):
 
 
 @pytest.mark.slurm
+@pytest.mark.slow
 def test_runs_that_share_a_job_launched_from_a_job_outlive_a_grace_time(cluster, tmp_path, monkeypatch):
     monkeypatch.setenv("UPSETS", json.dumps({1: "dawdle"}))
     root, (paused, finished) = tmp_path / "sweep", (run_folder(tmp_path / "sweep", seed) for seed in (1, 2))

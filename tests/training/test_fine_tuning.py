@@ -19,6 +19,7 @@ def same(one, other, part):
 @pytest.mark.parametrize(
     ("file", "has_critic"), [(".", True), ("snapshot.pt", True), ("policies/final.pt", False)]
 )
+@pytest.mark.slow
 def test_a_run_starts_with_whatever_the_source_has_but_its_optimisers(straight, tmp_path, file, has_critic):
     run(tmp_path, f"init_from={straight / file}", "seed=2", *UNTRAINED)
     parts = ("encoder", "actor", "critic", "critic_target", "actor_opt")
@@ -26,6 +27,7 @@ def test_a_run_starts_with_whatever_the_source_has_but_its_optimisers(straight, 
     assert read_status(tmp_path)["init_from"] == str(straight / file)
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_serves_another_task_and_the_run_resumes_without_its_source(straight, tmp_path):
     source = shutil.copy(straight / "snapshot.pt", tmp_path)
     settings = [f"init_from={source}", "init_parts=[encoder]", "freeze=[encoder]", "task=reacher_easy"]
@@ -36,6 +38,7 @@ def test_a_frozen_encoder_serves_another_task_and_the_run_resumes_without_its_so
     assert_same_run(unbroken, resume(tmp_path / "b", "num_train_frames=160"))
 
 
+@pytest.mark.slow
 def test_upstreams_snapshot_is_a_source(reference, tmp_path):
     source = drqv2.load_policy(reference / "upstream_run")
     sizes = [

@@ -17,6 +17,7 @@ def test_the_critics_loss_is_weighted_and_its_errors_are_returned():
     assert even["td_error"].shape == (8, 1) and "td_error" not in plain
 
 
+@pytest.mark.slow
 def test_a_batchs_errors_become_its_priorities_and_the_run_is_the_same_on_every_path(tmp_path, monkeypatch):
     sample, update, exponents, sampled, updated = (
         ReplayBuffer.sample,

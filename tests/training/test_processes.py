@@ -49,6 +49,7 @@ def gone(process):
         return True
 
 
+@pytest.mark.slow
 def test_a_signal_to_the_whole_job_saves_and_stops(running, tmp_path):
     trainer, children = running("eval_process=true")
     with pytest.raises(UserError, match="another process is training"):
@@ -65,6 +66,7 @@ def test_a_signal_to_the_whole_job_saves_and_stops(running, tmp_path):
     ("module", "name"),
     [("replay.workers.worker", r"replay worker \d"), ("drqv2.evaluation", "the evaluation process")],
 )
+@pytest.mark.slow
 def test_a_killed_child_fails_the_run_by_name(running, tmp_path, module, name):
     trainer, children = running("eval_process=true")
     victim = next(child for child in children if module in child.cmdline())
@@ -74,6 +76,7 @@ def test_a_killed_child_fails_the_run_by_name(running, tmp_path, module, name):
     assert trainer.returncode == 1 and read_status(tmp_path)["state"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_killed_trainer_takes_its_children_and_its_lock_with_it(running, tmp_path):
     trainer, children = running("eval_process=true")
     trainer.kill()
@@ -83,6 +86,7 @@ def test_a_killed_trainer_takes_its_children_and_its_lock_with_it(running, tmp_p
     assert_same_run(tmp_path, run(tmp_path / "straight", *ENDLESS, f"num_train_frames={frames}"))
 
 
+@pytest.mark.slow
 def test_a_leak_is_stopped_before_the_kernel_stops_it(tmp_path):
     with memory_cgroup(4e9) as cgroup:
         arguments = cgroup.command(command(tmp_path, *ENDLESS))
@@ -99,6 +103,7 @@ def test_a_leak_is_stopped_before_the_kernel_stops_it(tmp_path):
     assert snapshot(tmp_path)["progress"]["frame"] == results(tmp_path, "train")[-1]["frame"]
 
 
+@pytest.mark.slow
 def test_a_few_seeded_kills_change_nothing(tmp_path):
     script = [sys.executable, ROOT / "scripts/benchmarks/crash_test.py", "--kills", "4", "--folder", tmp_path]
     result = subprocess.run(script, capture_output=True, text=True)
@@ -107,6 +112,7 @@ def test_a_few_seeded_kills_change_nothing(tmp_path):
     assert_same_run(tmp_path / "straight", tmp_path / "killed-1")
 
 
+@pytest.mark.slow
 def test_a_stuck_worker_does_not_keep_a_signal_from_stopping_the_run(running, tmp_path):
     trainer, children = running()
     children[0].suspend()

@@ -43,6 +43,7 @@ def interrupted(_interrupted, tmp_path):
     return Path(shutil.copytree(_interrupted, tmp_path / "moved here", symlinks=True))
 
 
+@pytest.mark.slow
 def test_stopped_again_and_again_with_workers(straight, tmp_path):
     with stopped_at(3, "SIGINT"):
         run(tmp_path, "replay_buffer_num_workers=2")
@@ -77,6 +78,7 @@ def test_stopped_again_and_again_with_workers(straight, tmp_path):
     ],
     ids=["another agent", "wrappers and extras", "reach_duplo"],
 )
+@pytest.mark.slow
 def test_more_frames_continue_exactly_even_from_mid_episode(tmp_path, settings):
     middle, end = (28, 40) if "task=reach_duplo" in settings else (90, 160)
     straight = run(tmp_path / "straight", f"num_train_frames={end}", base=settings)
@@ -85,6 +87,7 @@ def test_more_frames_continue_exactly_even_from_mid_episode(tmp_path, settings):
     assert_same_run(straight, resume(tmp_path / "parts", f"num_train_frames={end}"))
 
 
+@pytest.mark.slow
 def test_a_wrappers_state_changes_no_return_across_a_resume(tmp_path):
     wrappers = ",".join(f"{{_target_:{PARTS}.{name}}}" for name in ("Sketch", "Inflation", "Mishap"))
     settings = [*TINY, f"train_wrappers=[{wrappers}]", f"eval_wrappers=[{wrappers}]"]
@@ -97,6 +100,7 @@ def test_a_wrappers_state_changes_no_return_across_a_resume(tmp_path):
     assert all(10 <= row["episode_reward"] <= 30 for row in results(straight, "eval"))
 
 
+@pytest.mark.slow
 def test_a_policy_that_has_no_row_is_evaluated(straight, tmp_path):
     with stopped_at(45):
         run(tmp_path, "snapshot.every_policy=true")
@@ -105,6 +109,7 @@ def test_a_policy_that_has_no_row_is_evaluated(straight, tmp_path):
     assert_same_run(straight, resume(tmp_path))
 
 
+@pytest.mark.slow
 def test_the_stored_config_wins_over_edited_files(straight, interrupted, tmp_path, monkeypatch):
     configs = Path(shutil.copytree(composition.CONFIG_DIR, tmp_path / "cfgs"))
     for name, old, new in [
@@ -129,6 +134,7 @@ def test_the_stored_config_wins_over_edited_files(straight, interrupted, tmp_pat
         ("snapshot.replay_dir=/dev/null/x", "cannot write to /dev/null/x"),
     ],
 )
+@pytest.mark.slow
 def test_another_experiment_is_refused_by_name(interrupted, override, named):
     before = (interrupted / "snapshot.pt").read_bytes()
     with pytest.raises(UserError, match=named):
@@ -136,6 +142,7 @@ def test_another_experiment_is_refused_by_name(interrupted, override, named):
     assert (interrupted / "snapshot.pt").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_wrong_setting_never_falls_back_to_the_older_snapshot(tmp_path):
     folder = tmp_path / "run"
     with stopped_at(75):  # the older snapshot is of frame 0, and needs no replay
@@ -186,6 +193,7 @@ def test_a_finished_runs_replay_can_be_dropped_later(straight, tmp_path):
     assert_same_run(straight, folder)
 
 
+@pytest.mark.slow
 def test_changed_code_is_warned_of(interrupted, monkeypatch, caplog):
     monkeypatch.setattr(origin, "code_origin", lambda: {"digest": "other", "label": "other"})
     resume(interrupted, "preset=debug", "device=auto")
@@ -214,6 +222,7 @@ def newest_segment(folder):
 
 @pytest.mark.parametrize("target", [lambda folder: folder / "snapshot.pt", newest_segment])
 @pytest.mark.parametrize("damage", [flip_a_byte, lambda path: os.truncate(path, 100), Path.unlink])
+@pytest.mark.slow
 def test_the_older_snapshot_stands_in_for_a_damaged_one(straight, interrupted, target, damage, caplog):
     path = target(interrupted)
     damage(path)
@@ -221,6 +230,7 @@ def test_the_older_snapshot_stands_in_for_a_damaged_one(straight, interrupted, t
     assert str(path) in caplog.text and "using the older snapshot.previous.pt, from frame 80" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_missing_replay_is_an_error_that_loses_nothing(straight, interrupted):
     (interrupted / "replay").rename(interrupted / "unmounted")
     with pytest.raises(UserError, match=r"cannot resume: .*replay/\d+.segment cannot be read"):
@@ -235,6 +245,7 @@ def test_a_newer_format_is_not_passed_over(interrupted):
         resume(interrupted)
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_costs_no_snapshot(straight, interrupted):
     before = [path.read_bytes() for path in RunFolder(interrupted).snapshots]
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -249,6 +260,7 @@ def test_a_write_that_fails_costs_no_snapshot(straight, interrupted):
     assert_same_run(straight, resume(interrupted))
 
 
+@pytest.mark.slow
 def test_the_replay_can_live_on_scratch_and_go_at_the_end(straight, tmp_path):
     with stopped_at(55):
         run(tmp_path / "run", f"snapshot.replay_dir={tmp_path}/scratch", "snapshot.replay=drop")
@@ -257,6 +269,7 @@ def test_the_replay_can_live_on_scratch_and_go_at_the_end(straight, tmp_path):
     assert not list((tmp_path / "scratch").iterdir())
 
 
+@pytest.mark.slow
 def test_a_run_that_saved_no_replay_says_so_and_refills_before_it_updates(tmp_path, caplog):
     with stopped_at(45):
         run(tmp_path, "snapshot.replay=never")

@@ -43,6 +43,7 @@ def test_the_tables_have_upstreams_columns_and_memory_beside_them(straight):
     assert read_status(straight)["state"] == "done"
 
 
+@pytest.mark.slow
 def test_the_command_trains_on_rendered_pixels_and_films(tmp_path):
     filming = ["save_video=true", "save_train_video=true", "num_train_frames=60", "episode_frames=10"]
     arguments = command(
@@ -70,6 +71,7 @@ def test_the_command_trains_on_rendered_pixels_and_films(tmp_path):
         ["eval_process=true"],
     ],
 )
+@pytest.mark.slow
 def test_how_a_run_is_carried_out_does_not_change_it(straight, tmp_path, overrides):
     folder = run(tmp_path / "run", *(override.format(tmp=tmp_path) for override in overrides))
     assert_same_run(straight, folder)
@@ -80,6 +82,7 @@ def test_how_a_run_is_carried_out_does_not_change_it(straight, tmp_path, overrid
 
 
 @pytest.mark.parametrize("every", ["null", "30"])
+@pytest.mark.slow
 def test_evaluating_changes_neither_training_nor_other_evaluations(straight, tmp_path, every):
     folder = run(tmp_path, f"eval_every_frames={every}")
     assert_same_weights(straight, folder)
@@ -88,6 +91,7 @@ def test_evaluating_changes_neither_training_nor_other_evaluations(straight, tmp
     assert shared == ([] if every == "null" else results(straight, "eval"))
 
 
+@pytest.mark.slow
 def test_another_seed_is_another_run(straight, tmp_path):
     assert results(run(tmp_path, "seed=2"), "train") != results(straight, "train")
 
@@ -108,6 +112,7 @@ def test_whatever_metrics_an_agent_returns_are_logged(tmp_path):
     assert [row.get("late") for row in rows] == [None, None, 45, 54, 64, 74]
 
 
+@pytest.mark.slow
 def test_the_best_the_final_and_the_milestone_policies_are_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(evaluations, "MILESTONES", (50,))
     policies = run(tmp_path / "few", "eval_every_frames=20", "snapshot.every_frames=20") / "policies"
@@ -133,6 +138,7 @@ def test_the_best_the_final_and_the_milestone_policies_are_kept(tmp_path, monkey
     assert {path.stem for path in every.iterdir()} == {"best", "final", "0", "50", "60", "120", "160"}
 
 
+@pytest.mark.slow
 def test_a_budget_that_binds_is_marked_with_the_one_that_would_not(tmp_path, caplog):
     settings = ["replay_buffer_size=80", "eval_every_frames=null", "replay.codec=raw"]
     run(tmp_path / "small", *settings, "replay.memory_gb=0.00006")
@@ -152,6 +158,7 @@ def test_a_nan_loss_stops_the_run_and_spares_the_last_snapshot(tmp_path):
     assert status["state"] == "failed" and "critic_loss" in status["reason"]
 
 
+@pytest.mark.slow
 def test_no_noise_is_no_divergence(tmp_path):
     assert results(run(tmp_path, "stddev_schedule=0"), "train")[-1]["frame"] == 160
 
@@ -163,6 +170,7 @@ def test_diverging_physics_stops_the_run_with_the_step(tmp_path, monkeypatch):
         run(tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_bug_keeps_its_traceback_and_the_run_can_go_on(straight, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setenv("MISHAP", "bug@35")
@@ -171,6 +179,7 @@ def test_a_bug_keeps_its_traceback_and_the_run_can_go_on(straight, tmp_path, mon
     assert_same_run(straight, resume(tmp_path))
 
 
+@pytest.mark.slow
 def test_results_without_a_snapshot_are_not_overwritten(tmp_path, caplog):
     rows = results(run(tmp_path, "save_snapshot=false"), "train")
     assert not list(tmp_path.glob("snapshot*")) and not (tmp_path / "replay").exists()
@@ -182,6 +191,7 @@ def test_results_without_a_snapshot_are_not_overwritten(tmp_path, caplog):
     assert results(tmp_path, "train") == rows
 
 
+@pytest.mark.slow
 def test_the_agent_learns_from_exactly_what_it_saw_and_did(tmp_path):
     overrides = [f"agent._target_={PARTS}.Witness", "eval_every_frames=null", "agent.num_expl_steps=1000"]
     folder = run(tmp_path / "run", *overrides, "replay_buffer_num_workers=2", "image_size=42", base=RENDERED)

@@ -26,6 +26,7 @@ def copy(straight, tmp_path):
     return shutil.copytree(straight, tmp_path / "copy", symlinks=True)
 
 
+@pytest.mark.slow
 def test_a_run_whose_replay_is_gone_is_untouched_until_it_is_told_to_refill(copy):
     shutil.rmtree(copy / "replay")
     before = contents(copy)
@@ -37,6 +38,7 @@ def test_a_run_whose_replay_is_gone_is_untouched_until_it_is_told_to_refill(copy
     assert results(copy, "train")[-1]["frame"] == 240
 
 
+@pytest.mark.slow
 def test_a_run_can_be_given_fewer_frames(straight, tmp_path, monkeypatch):
     monkeypatch.setenv("MISHAP", "SIGUSR1@45")
     with pytest.raises(Stopped, match="SIGUSR1"):
@@ -45,6 +47,7 @@ def test_a_run_can_be_given_fewer_frames(straight, tmp_path, monkeypatch):
     assert_same_run(resume(tmp_path, "num_train_frames=160"), straight)
 
 
+@pytest.mark.slow
 def test_a_folder_without_snapshots_is_not_taken_for_another_tasks(tmp_path):
     base = [each for each in RENDERED if not each.startswith("snapshot")]
     short = ["save_snapshot=false", "num_train_frames=4", "eval_every_frames=null"]
@@ -53,6 +56,7 @@ def test_a_folder_without_snapshots_is_not_taken_for_another_tasks(tmp_path):
         run(tmp_path, *short, "task=cartpole_swingup", base=base)
 
 
+@pytest.mark.slow
 def test_diverged_physics_can_be_skipped_and_is_counted(tmp_path, monkeypatch):
     monkeypatch.setenv("MISHAP", "explode@45")
     with pytest.raises(DivergenceError) as stop:
@@ -63,6 +67,7 @@ def test_diverged_physics_can_be_skipped_and_is_counted(tmp_path, monkeypatch):
     assert read_status(tmp_path)["state"] == "done"
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_the_run_and_it_can_go_on(straight, tmp_path, monkeypatch):
     append = Table.append
 
@@ -79,6 +84,7 @@ def test_a_full_disk_fails_the_run_and_it_can_go_on(straight, tmp_path, monkeypa
     assert_same_run(resume(tmp_path), straight)
 
 
+@pytest.mark.slow
 def test_a_renamed_folder_says_so_and_goes_on_under_its_new_name(straight, tmp_path, monkeypatch):
     monkeypatch.setenv("MISHAP", f"rename {tmp_path / 'run'}@45")
     with pytest.raises(UserError, match=r"moved|renamed"):
@@ -88,6 +94,7 @@ def test_a_renamed_folder_says_so_and_goes_on_under_its_new_name(straight, tmp_p
     assert_same_run(resume(tmp_path / "run-renamed"), straight)
 
 
+@pytest.mark.slow
 def test_side_outputs_that_fail_cost_only_themselves(straight, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", str(tmp_path / "no-ffmpeg"))
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
@@ -103,6 +110,7 @@ def test_a_nan_reward_fails_the_run_and_names_the_wrapper(tmp_path, key):
     assert read_status(tmp_path)["state"] == "failed"
 
 
+@pytest.mark.slow
 def test_an_agents_metrics_replace_no_column_and_are_no_formula(tmp_path):
     run(tmp_path, f"agent._target_={PARTS}.Clashing", "num_train_frames=60")
     header, row = (line.split(",") for line in (tmp_path / "train.csv").read_text().splitlines())
@@ -111,11 +119,13 @@ def test_an_agents_metrics_replace_no_column_and_are_no_formula(tmp_path):
     assert cells["fps"] > 0 < cells["total_time"]
 
 
+@pytest.mark.slow
 def test_a_wrapper_that_draws_from_torch_does_not_race_the_update(tmp_path):
     noisy = f"train_wrappers={wrappers('TorchNoise')}"
     assert_same_run(run(tmp_path / "a", noisy), run(tmp_path / "b", noisy, "overlap_env=false"))
 
 
+@pytest.mark.slow
 def test_the_fast_path_has_the_same_bits_through_a_resume(straight, tmp_path, monkeypatch):
     monkeypatch.setenv("MISHAP", "SIGTERM@55")
     with pytest.raises(Stopped):
