@@ -15,23 +15,29 @@ def extend_import_path(folders: Iterable[str]) -> None:
     sys.path += [path for path in (*folders, str(Path.cwd())) if path not in sys.path]
 
 
-def factory(node: Mapping[str, Any], target: Callable[..., Any] | None = None) -> "partial[Any]":
-    """The node's class, or `target`, with its keys applied. Nodes within it become factories too."""
+def factory(
+    node: Mapping[str, Any], target: Callable[..., Any] | None = None, complete: bool = False
+) -> "partial[Any]":
+    """The node's class, or `target`, with its keys applied. Nodes within it become factories too.
+
+    With `complete`, the keys must be all that a call needs.
+    """
     target = target or find_class(node["_target_"])
     keys = {
         key: factory(value) if isinstance(value, Mapping) and "_target_" in value else value
         for key, value in node.items()
         if key not in ("_target_", "_partial_")
     }
-    if cause := rejection(target, keys):
+    if cause := rejection(target, keys, complete):
         raise UserError(f"{node['_target_']} {cause}")
     return partial(target, **keys)
 
 
-def rejection(target: Callable[..., Any], keys: Mapping[str, Any]) -> str | None:
+def rejection(target: Callable[..., Any], keys: Mapping[str, Any], complete: bool = False) -> str | None:
     """Why the class does not take these keys, or None if it does."""
     try:
-        inspect.signature(target).bind_partial(**keys)
+        signature = inspect.signature(target)
+        (signature.bind if complete else signature.bind_partial)(**keys)
     except TypeError as error:
         return str(error)
     return None

@@ -4,12 +4,14 @@ python examples/tune.py --trials 20 preset=quick
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 import drqv2
+from drqv2.errors import DivergenceError
 
 
 def objective(trial: optuna.Trial, overrides: list[str], folder: Path) -> float:
@@ -42,7 +44,8 @@ def main() -> None:
     study = optuna.create_study(
         study_name="drqv2", storage=storage, direction="maximize", load_if_exists=True
     )
-    study.optimize(lambda trial: objective(trial, args.overrides, args.folder), n_trials=args.trials)
+    run_trial = partial(objective, overrides=args.overrides, folder=args.folder)
+    study.optimize(run_trial, n_trials=args.trials, catch=DivergenceError)  # a NaN fails only its trial
     print(f"The best return is {study.best_value:.1f}, with {study.best_params}")
 
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from drqv2.api.policy import Policy
 from drqv2.build import env_spec
 from drqv2.envs import Observation
+from drqv2.envs.tasks import find_task, is_external
 from drqv2.errors import UserError
 from drqv2.runs.files import check_writable, replacing
 
@@ -70,6 +71,7 @@ def export_policy(policy: Policy, path: Path) -> None:
 
 def _metadata(policy: Policy) -> dict[str, Any]:
     config, spec = policy.config, env_spec(policy.config)
+    is_chosen = config.camera is not None or is_external(config.task_name)
     return {
         "task": config.task_name,
         "frame": policy.frame,
@@ -78,8 +80,10 @@ def _metadata(policy: Policy) -> dict[str, Any]:
         "first, then the cameras, then RGB; after a reset, the first image fills the stack",
         "frame_stack": config.frame_stack,
         "action_repeat": config.action_repeat,
-        "camera": config.camera,
+        "camera": config.camera if is_chosen else find_task(config.task_name).camera,
         "proprio": config.proprio,
+        "proprio_layout": "float32 (batch, proprio_dim): the observations that proprio names, flattened, in "
+        "that order; true means all that are not images, in the order of their names",
         "proprio_dim": spec.proprio_dim,
         "action_layout": f"float32 (batch, {spec.action_shape[0]}), each from -1 to 1",
     }

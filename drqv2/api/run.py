@@ -166,7 +166,7 @@ def _is_finished(config: Config, folder: RunFolder, resumption: Resumption | Non
 
 
 def _complete_finished_run(config: Config, folder: RunFolder, resumption: Resumption) -> None:
-    """Mark the run as done, and delete its replay if `snapshot.replay=drop`."""
+    """Mark the run as done, let its trackers catch up, and delete its replay if `snapshot.replay=drop`."""
     resumption.report_problems()
     snapshot = resumption.snapshot
     if config.snapshot.replay == "drop":
@@ -175,6 +175,9 @@ def _complete_finished_run(config: Config, folder: RunFolder, resumption: Resump
         folder.delete_replay(config.snapshot.replay_dir, snapshot["run_id"])
     if read_status(folder.path).get("state") != "done":
         RunStatus(folder.path).mark("done", frame=snapshot["finished"] * config.action_repeat)
+    with ExitStack() as stack:
+        for tracking in build.make_trackers(config, folder.path, snapshot["run_id"]):
+            stack.enter_context(tracking)
 
 
 def _checked_plan(

@@ -41,7 +41,12 @@ def make_agent(config: Config, device: str) -> Agent:
                     f"{setting} needs an agent that takes {key}, as {agent_class.__name__} does not"
                 )
             node[key] = value
-    return targets.factory(node, agent_class)()
+    try:
+        return targets.factory(node, agent_class)()
+    except TypeError as error:  # a subclass passes the keys that it does not know on to its parent
+        if unknown := [key for key in node if f"unexpected keyword argument '{key}'" in str(error)]:
+            raise UserError(f"{node['_target_']} has no setting agent.{unknown[0]}") from error
+        raise
 
 
 def make_learner(config: Config, hardware: Hardware, state: Mapping[str, Any] | None = None) -> Agent:
@@ -80,7 +85,9 @@ def checked_agent(config: Config, check_init: bool) -> Agent:
                 f"{setting} needs the agent's {method} method, which {type(agent).__name__} lacks"
             )
     for name in config.freeze:
-        find_part(agent, name, "freeze")
+        weights = list(find_part(agent, name, "freeze").parameters())
+        if not any(weight.requires_grad for weight in weights):
+            raise UserError(f"freeze names {name}, which no gradient moves; a target follows its network")
     if check_init and config.init_from:
         Weights.read(Path(config.init_from)).fitting_parts(agent, config.init_parts)
     return agent

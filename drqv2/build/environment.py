@@ -7,7 +7,16 @@ import numpy as np
 
 from drqv2 import targets
 from drqv2.config import Config
-from drqv2.envs import CheckedEnvironment, Environment, EnvSpec, action_size, bytes_per_frame, make_env
+from drqv2.envs import (
+    CheckedEnvironment,
+    Environment,
+    EnvSpec,
+    action_size,
+    bytes_per_frame,
+    choose_renderer,
+    make_env,
+)
+from drqv2.envs.absl_logging import quiet_logging
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 
@@ -29,7 +38,9 @@ def make_environment(config: Config, *, for_training: bool) -> Environment:
     }
     if target := config.env.get("_target_"):
         keys = {key: value for key, value in config.env.items() if key != "kwargs"} | options.pop("kwargs")
-        options["factory"] = targets.factory(keys, targets.find_env_factory(target))
+        choose_renderer()  # the factory's module may import dm_control, which then fixes its renderer
+        with quiet_logging():
+            options["factory"] = targets.factory(keys, targets.find_env_factory(target), complete=True)
     elif "max_episode_steps" in options["kwargs"]:
         options["episode_frames"] = config.episode_frames
     wrappers = [note_shapes, *map(targets.factory, nodes)] if nodes else []

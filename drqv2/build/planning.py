@@ -1,5 +1,6 @@
 """From a config to its plan, by way of what must be measured first."""
 
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,8 @@ from drqv2.resources.plan import Plan, make_plan
 from drqv2.resources.trial import try_environment
 from drqv2.runs.state_copy import state_bytes
 
+log = logging.getLogger(__name__)
+
 _RAW_BYTES_WORTH_A_TRIAL = 1e9  # a smaller buffer reserves its raw size, which no image can exceed
 
 
@@ -27,7 +30,10 @@ def measure(config: Config) -> Config:
     if "env" not in config.measured and _needs_trial(config):
         config = _with(config, env=try_environment(partial(make_environment, config, for_training=True)))
     if config.snapshot.best_by == "success" and not config.measured["env"]["reports_success"]:
-        raise UserError(f"snapshot.best_by=success, but {config.task_name} reports no success or is_success")
+        problem = f"snapshot.best_by=success, but {config.task_name} reports no success or is_success"
+        if not (is_external(config.task_name) or config.eval_wrappers):
+            raise UserError(problem)
+        log.warning(f"{problem} in a short trial; until it does, the return chooses the best policy")
     if config.demos.path and "demos" not in config.measured:
         found = survey(Path(config.demos.path), _full_spec(config), config.frame_stack)
         if found["longest_episode"] < config.nstep and not is_external(config.task_name):

@@ -17,6 +17,7 @@ from drqv2.agent import Agent
 from drqv2.agent.schedules import parse_schedule
 from drqv2.build.agent import make_agent, make_learner
 from drqv2.build.environment import make_environment
+from drqv2.build.trackers import make_trackers
 from drqv2.config import Config
 from drqv2.data import DeviceReplay
 from drqv2.data.demonstrations import load_demonstrations
@@ -26,7 +27,6 @@ from drqv2.envs.tasks import is_external
 from drqv2.evaluation import EvaluationPool, Request, evaluation_seed
 from drqv2.loggers.logger import Logger
 from drqv2.loggers.memory_columns import MemoryColumns
-from drqv2.loggers.tracking import TrackedRun, Tracking
 from drqv2.loggers.video import wants_video
 from drqv2.resources.hardware import Hardware
 from drqv2.resources.plan import Plan
@@ -112,9 +112,8 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
 
         memory = MemoryColumns(buffer, hardware.device, pool.pids if pool else [])
         logger: Logger = stack.enter_context(closing(_make_logger(run, schedule, memory)))
-        for node in config.loggers:
-            tracking = stack.enter_context(Tracking(node, _tracked_run(run), config.import_paths))
-            check_stop.checks.append(tracking.check)
+        for tracking in make_trackers(config, run.folder.path, run.metadata["run_id"]):
+            check_stop.checks.append(stack.enter_context(tracking).check)
         snapshots = Snapshots(
             run.folder,
             config.snapshot if config.save_snapshot else None,
@@ -201,14 +200,6 @@ def _make_demos(run: Run) -> ReplayBuffer:
     assert run.plan.demos and run.config.demos.path
     digest = run.config.measured["demos"]["digest"]
     return load_demonstrations(Path(run.config.demos.path), run.plan.spec, run.plan.demos.settings, digest)
-
-
-def _tracked_run(run: Run) -> TrackedRun:
-    folder, config = run.folder.path, run.config
-    sweep = next((parent for parent in folder.parents if (parent / ".launches").is_dir()), None)
-    group = f"{config.experiment}/{sweep.parent.name}/{sweep.name}" if sweep else config.experiment
-    values = {key: value for key, value in config.values.items() if key != "measured"}
-    return TrackedRun(run.metadata["run_id"], folder.name, group, str(folder), values)
 
 
 def _resume(

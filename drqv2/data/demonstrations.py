@@ -18,6 +18,7 @@ from replay import ReplayBuffer, Settings
 Episode = dict[str, np.ndarray]  # each array has a row for the reset, and then one for each step
 
 _HEADROOM = 1.05
+_LARGEST = np.finfo(np.float32).max  # the buffer stores float32
 
 
 def survey(folder: Path, spec: EnvSpec, frame_stack: int) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def _checked(arrays: Episode, spec: EnvSpec, frame_stack: int) -> Episode:
         array = arrays[name]
         if array.shape != (rows, *shape) and (array.shape, shape) != ((rows,), (1,)):
             raise UserError(f"has {name!r} of shape {array.shape}, and this run needs {(rows, *shape)}")
-        if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
+        if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and not (abs(array) <= _LARGEST).all()):
             raise UserError(f"has a NaN, an infinity or text in {name!r}")
     if arrays["observation"].dtype != np.uint8:
         raise UserError(f"has 'observation' of {arrays['observation'].dtype}, not uint8")

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from drqv2.envs.simulator import Camera, quiet_logging
+from drqv2.envs.absl_logging import quiet_logging
+from drqv2.envs.simulator import Camera
 from drqv2.errors import UserError
 
 VIDEO_SIZE = 256

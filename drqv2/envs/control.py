@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from drqv2.envs.absl_logging import quiet_logging
 from drqv2.envs.cameras import VIDEO_SIZE, Cameras
 from drqv2.envs.checks import checked_action
 from drqv2.envs.interface import PhysicsDivergenceError, Step
 from drqv2.envs.proprio import proprio_vector
-from drqv2.envs.simulator import PhysicsError, load_simulator, quiet_logging
+from drqv2.envs.simulator import PhysicsError, load_simulator
 from drqv2.envs.tasks import Task
 
 UNBOUNDED = 1e10  # how MuJoCo reports an actuator without limits

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from drqv2.envs.absl_logging import quiet_logging
 from drqv2.envs.interface import Environment
 from drqv2.envs.rendering import choose_renderer
 from drqv2.envs.tasks import GYM, canonical_task_name, default_episode_frames, find_task
@@ -42,7 +43,8 @@ def make_env(
             raise UserError(f"{key} must be at least 1, not {value}")
     options: dict[str, Any] = {"seed": seed, "camera": camera, "proprio": proprio, **sizes}
     if factory or (task_name := canonical_task_name(task_name)).startswith(GYM):
-        env = _external(task_name, factory, kwargs or {}, options)
+        with quiet_logging():
+            env = _external(task_name, factory, kwargs or {}, options)
     else:
         env = _control(task_name, options)
     try:

@@ -1,35 +1,18 @@
 """Loading dm_control's tasks. Choose the renderer before importing this module."""
 
-import logging
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from drqv2.envs.absl_logging import quiet_logging
 from drqv2.envs.tasks import MANIPULATION, Task
-
-
-@contextmanager
-def quiet_logging() -> Iterator[None]:
-    """Silence dm_control's start-up messages, and keep absl from adding a handler to the root logger."""
-    import absl.logging
-
-    absl.logging.get_absl_logger().setLevel(logging.WARNING)
-    placeholder = logging.NullHandler()
-    logging.root.addHandler(placeholder)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(placeholder)
-
 
 with quiet_logging():
     from dm_control.mujoco.engine import Camera
     from dm_control.rl.control import PhysicsError
 
-__all__ = ["Camera", "PhysicsError", "load_simulator", "quiet_logging"]
+__all__ = ["Camera", "PhysicsError", "load_simulator"]
 
 
 def load_simulator(task: Task, random: np.random.RandomState, observed: bool = False) -> Any:

@@ -49,7 +49,7 @@ class Logger:
     ) -> None:
         self.status, self.stopwatch = status, stopwatch.Stopwatch(progress.frame)
         self.eval_scores: dict[int, tuple[float, float]] = {}  # by frame; the greatest is the best
-        self._best_by = best_by
+        self._best_by, self._with_success = best_by, set[str]()
         self._progress, self._memory, self._total_frames = progress, memory, total_frames
         self._train_video, self._count_diverged = train_video, count_diverged
         self._metrics, self._video = Metrics(memory.device), Video(None)
@@ -112,6 +112,8 @@ class Logger:
     def write(self, kind: str, row: Row) -> dict[str, float]:
         """Append a row to "train" or "eval", and return it with its memory columns."""
         row = {**row, **self._memory.measure()}
+        if kind in self._with_success:  # some environments mention success only when there is one
+            row.setdefault("success", 0.0)
         self._tables[kind].append(row)
         self._publish(kind, row)
         log.info(row_line(kind, row, self._total_frames))
@@ -128,6 +130,8 @@ class Logger:
 
     def _publish(self, kind: str, row: Row) -> None:
         self._board.append(kind, row)
+        if "success" in row:
+            self._with_success.add(kind)
         if kind == "train":
             self.status.update(**{key: row[key] for key in ("episode_reward", "fps", "pss_mb") if key in row})
         elif "episode_reward" in row:

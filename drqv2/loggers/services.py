@@ -49,14 +49,17 @@ class MLflow:
             self._client = client = mlflow.MlflowClient(tracking_uri)
             known = client.get_experiment_by_name(name)
             experiment_id = known.experiment_id if known else client.create_experiment(name)
+        settings = {_name(key): str(value) for key, value in flatten(run.config).items()}
         if earlier := client.search_runs([experiment_id], f"tags.run_id = '{run.id}'"):
             self._id = earlier[0].info.run_id
             client.update_run(self._id, status="RUNNING")
+            for key, value in settings.items():  # a parameter cannot change, so a new value is a tag
+                if earlier[0].data.params.get(key) != value or f"resumed.{key}" in earlier[0].data.tags:
+                    client.set_tag(self._id, f"resumed.{key}", value)
         else:
             tags = {"run_id": run.id, "group": run.group, "folder": run.folder}
             self._id = client.create_run(experiment_id, tags=tags, run_name=run.name).info.run_id
-            settings = flatten(run.config).items()
-            client.log_batch(self._id, params=[self._entities.Param(_name(k), str(v)) for k, v in settings])
+            client.log_batch(self._id, params=[self._entities.Param(*each) for each in settings.items()])
 
     def log(self, kind: str, row: Mapping[str, float]) -> None:
         when = round(1000 * time.time()), int(row["frame"])

@@ -10,9 +10,10 @@ import numpy as np
 import zstandard
 
 from drqv2.envs import CheckedEnvironment, Environment, Step
+from drqv2.envs.external.environment import ExternalEnvironment
 from drqv2.resources.randomness import own_randomness
 
-_EPISODES, _STEPS, _LONGEST_CLIP = 3, 60, 30
+_EPISODES, _STEPS, _LONGEST_CLIP, _LONGEST_COMPARISON = 3, 60, 30, 200
 _HEADROOM = 1.25
 
 
@@ -23,14 +24,16 @@ def try_environment(make: Callable[[], Environment]) -> dict[str, Any]:
         episodes: list[list[Step]] = []
         while len(episodes) < _EPISODES or sum(map(len, episodes)) < _STEPS:
             episodes.append(_play(env, len(episodes)))
-        state, expected = env.state_dict(), _play(env, 0)
+        # DeepMind Control is known to repeat, and is slow to render in software.
+        longest = _LONGEST_COMPARISON if isinstance(env.innermost, ExternalEnvironment) else _LONGEST_CLIP
+        state, expected = env.state_dict(), _play(env, 0, longest)
         found = {
             "action_shape": list(env.action_shape),
             "episode_frames": getattr(env.innermost, "episode_frames", None),
         }
     with own_randomness(0), closing(make()) as fresh:  # as in a resume
         fresh.load_state_dict(state)
-        actual = _play(fresh, 0)
+        actual = _play(fresh, 0, longest)
 
     steps = [step for episode in episodes for step in episode]
     # Each image alone, with no reference: the buffer does better, whatever a trained policy comes to see.
@@ -40,16 +43,16 @@ def try_environment(make: Callable[[], Environment]) -> dict[str, Any]:
         "image_bytes": min(math.ceil(_HEADROOM * size), steps[0].frame.size),
         "shortest_episode": min(len(episode) - 1 for episode in episodes),
         "proprio_dim": np.size(steps[0].extras.get("proprio", ())),
-        "reports_success": any("success" in step.extras for step in steps),
+        "reports_success": any("success" in step.extras for step in [*steps, *expected]),
         "repeats": len(actual) == len(expected) and all(map(_same, actual, expected)),
     }
 
 
-def _play(env: Any, seed: int) -> list[Step]:
+def _play(env: Any, seed: int, longest: int = _LONGEST_CLIP) -> list[Step]:
     random = np.random.default_rng(seed)
     with own_randomness(seed):
         steps = [env.reset()]
-        while not steps[-1].last and len(steps) <= _LONGEST_CLIP:
+        while not steps[-1].last and len(steps) <= longest:
             steps.append(env.step(random.uniform(-1, 1, env.action_shape).astype(np.float32)))
     return steps
 

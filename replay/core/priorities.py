@@ -30,9 +30,10 @@ class Priorities:
 
     def draw(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray] | None:
         """A batch's ids, and their importance weights for an exponent of 1."""
-        if (at := self._tree.draw(random, self._settings.batch_size)) is None:
+        ring = self._ring
+        if (at := self._tree.draw(random, self._settings.batch_size, min(ring.head, ring.rows))) is None:
             return None
-        ring, values = self._ring, self._tree.leaves.take(at)
+        values = self._tree.leaves.take(at)
         return ring.tail + (at - ring.tail) % ring.rows, values.min() / values
 
     def update(self, ids: ArrayLike, priorities: ArrayLike) -> None:

@@ -24,7 +24,7 @@ class SumTree:
     """
 
     def __init__(self, levels: Sequence[np.ndarray]) -> None:
-        self.leaves, self._top = levels[0], levels[-1]
+        self.leaves, self._levels = levels[0], levels
         self._families = [(level.reshape(-1, _FAN_OUT), above) for level, above in pairwise(levels)]
 
     def set(self, at: np.ndarray, values: np.ndarray | float) -> None:
@@ -38,15 +38,17 @@ class SumTree:
         for children, parents in self._families:
             parents[: len(children)] = children.sum(axis=1)
 
-    def draw(self, random: np.random.Generator, count: int) -> np.ndarray | None:
-        """`count` independent leaves, or None if all are 0."""
-        running = self._top.cumsum()
+    def draw(self, random: np.random.Generator, count: int, used: int) -> np.ndarray | None:
+        """`count` independent leaves, or None if all are 0. Only the first `used` may be above 0."""
+        # The walk starts where a tree of `used` leaves would, so that a larger tree draws the same ones.
+        families = self._families[: len(level_sizes(used)) - 1]
+        running = self._levels[len(families)][:_LARGEST_TOP].cumsum()
         if not running[-1]:
             return None
         # A new number for each level loses no precision, however much the values differ.
-        top, *lower = random.random((1 + len(self._families), count)) * _JUST_UNDER_ONE
+        top, *lower = random.random((1 + len(families), count)) * _JUST_UNDER_ONE
         at = running.searchsorted(top * running[-1], side="right")
-        for (children, _), share in zip(reversed(self._families), lower, strict=True):
+        for (children, _), share in zip(reversed(families), lower, strict=True):
             running = children.take(at, axis=0).cumsum(axis=1)
             at = at * _FAN_OUT + (running > (share * running[:, -1])[:, None]).argmax(axis=1)
         return at

@@ -38,7 +38,8 @@ def test_onnx_matches_at_any_batch_size_with_views_and_proprio(tmp_path, encoder
     folder = drqv2.train(*RICH, *own, "num_train_frames=60", run_dir=tmp_path).folder
     export([str(folder), f"policy={tmp_path / 'policy.onnx'}", "frame=final"])
     session, policy = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), drqv2.load_policy(folder)
-    assert session.get_modelmeta().custom_metadata_map["action_repeat"] == "2"
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert metadata["action_repeat"] == "2" and metadata["camera"] != "null"
     random = np.random.default_rng(0)
     for size in (1, 2, 70):
         obs, proprio = (

@@ -74,6 +74,7 @@ def test_an_exported_replay_with_views_and_proprio_serves_as_demonstrations(tmp_
         ({"action": np.zeros((11, 2))}, r"'action' of shape \(11, 2\), and this run needs \(11, 1\)"),
         ({"observation": np.zeros((11, 9, 16, 16))}, "not uint8"),
         ({"reward": np.full((11, 1), np.nan)}, "a NaN.* in 'reward'"),
+        ({"reward": np.full((11, 1), 1e300)}, "an infinity.* in 'reward'"),
         ({"action": np.full((11, 1), 3.0)}, "'action' outside"),
         ({"info": np.array([{}])}, "pickled objects"),
         (None, "truncated"),

@@ -27,11 +27,17 @@ class Toy:
 
     def step(self, action):
         self.steps += 1
-        ends = self.steps == self.end, self.steps == self.limit
-        return self.observe(), action[0], *ends, {self.key: action[0] > 5}
+        ends, info = (self.steps == self.end, self.steps == self.limit), {self.key: action[0] > 5}
+        if self.fault == "truncating":
+            ends = False, any(ends)
+        if self.fault == "modest":  # mentions success only when there is one
+            info = {"success": True} if any(ends) and self.end % 2 else {}
+        return self.observe(), action[0], *ends[self.fault == "old" :], info
 
     def observe(self):
         side = 20 + self.steps * (self.fault == "growing")
+        if self.fault == "stacked":
+            return np.zeros((4, side, side), np.uint8)
         images = {name: self.random.integers(256, size=(side, side, 3), dtype=np.uint8) for name in "ab"}
         return {"joints": {"angle": self.steps / 10, "speed": [1, 2]}} | (
             {} if self.fault == "blind" else images
@@ -73,6 +79,12 @@ class OwnToy:
 
     def load_state_dict(self, state):
         pass
+
+
+def suite_task(domain):
+    from dm_control import suite
+
+    return suite.load(domain, "swingup", task_kwargs={"time_limit": 0.1})
 
 
 def pendulum():

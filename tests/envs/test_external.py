@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from contextlib import closing
 from functools import partial
 
@@ -13,7 +15,7 @@ from drqv2.errors import UserError
 from drqv2.runs.status import read_status
 from drqv2.sweeps.status import main as status
 from tests.envs import external_parts as parts
-from tests.training.runs import RENDERED, assert_same_run, results, snapshot
+from tests.training.runs import RENDERED, ROOT, assert_same_run, results, snapshot
 
 BASE = [each for each in RENDERED if "episode_frames" not in each]
 TOY = [*BASE, "episode_frames=null", "+env._target_=tests.envs.external_parts.Toy"]
@@ -68,7 +70,11 @@ def test_success_counts_if_it_ever_was_and_is_success_at_the_end(key, expected):
         ([*TOY, "+env.fault=blind"], "no image"),
         ([*TOY, "+env.limit=null"], "no time limit.*episode_frames="),
         ([*TOY, "+env.fault=growing"], r"changed from \(20, 20, 3\) to \(22, 22, 3\)"),
+        ([*TOY, "+env.fault=truncating", "+env.limit=20"], "no time limit.*episode_frames="),
+        ([*TOY, "+env.fault=old"], "step does not return 5 values"),
+        ([*TOY, "+env.fault=stacked"], "looks like a stack"),
         ([*TOY, "+env.colour=red"], "colour"),
+        (["+env._target_=tests.envs.external_parts.suite_task"], "missing a required argument: 'domain'"),
         ([*TOY, "camera=c"], r"'c'.*\['a', 'b'\]"),
         ([*TOY, "proprio=[knee]"], "'knee'.*joints.angle"),
         (["task=gym/Nowhere-v1"], "cannot make Nowhere-v1"),
@@ -128,6 +134,22 @@ def test_success_reaches_the_logs_the_status_the_scores_and_the_report(rich, tmp
     study = load_study([rich])
     assert study.aggregates[study.groups[0]]["mean"].value == 1000 * evaluations[-1]["success"]
     assert "Success rate on env/tests.envs" in write_report(study, [], tmp_path).read_text()
+
+
+@pytest.mark.slow
+def test_success_that_is_mentioned_only_when_true_has_zeros_too(tmp_path):
+    rows = drqv2.train(*TOY, "+env.fault=modest", "snapshot.best_by=success", run_dir=tmp_path).train_rows
+    assert {row.get("success") for row in rows[len(rows) // 2 :]} == {0, 1}
+
+
+@pytest.mark.slow
+def test_a_factory_that_uses_dm_control_leaves_logging_alone():
+    script = (
+        "import logging, drqv2; "
+        "drqv2.train('preset=smoke', 'dry_run=true', 'episode_frames=null', '+env.domain=pendulum', "
+        "'+env._target_=tests.envs.external_parts.suite_task'); assert not logging.root.handlers"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
 
 @pytest.mark.slow

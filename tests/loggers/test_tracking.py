@@ -1,6 +1,7 @@
 """Trackers, with the real libraries and no network."""
 
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -52,6 +53,13 @@ def test_a_tracker_gets_every_row_and_video_once_across_a_resume(straight, tmp_p
         assert list(map(int, sent(kind))) == [row["frame"] for row in rows]
     assert sent("train_video") == ["0", "80", "140"]
     assert_same_run(tmp_path, straight)
+
+
+@pytest.mark.slow
+def test_a_tracker_that_is_added_to_a_finished_run_gets_its_rows(straight, tmp_path):
+    folder = shutil.copytree(straight, tmp_path / "run", symlinks=True)
+    result = drqv2.train(f"resume={folder}", f"loggers=[{{_target_:{PARTS}.FileTracker}}]")
+    assert (folder / "tracked").read_text().count("train ") == len(result.train_rows) > 0
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("fail", "the service is down"), ("hang", "had not finished")])

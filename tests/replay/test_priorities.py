@@ -142,3 +142,15 @@ def test_the_tree_is_planned_and_small():
     uniform = Settings(10**6, (2,), (1,), min_episode_steps=1)
     added = Layout(replace(uniform, priority_exponent=0.6)).reserved_bytes - Layout(uniform).reserved_bytes
     assert 16e6 < added < 18e6
+
+
+def test_batches_do_not_depend_on_the_room_that_is_left():
+    """A run that is trained further gets a larger buffer, and with it a deeper tree."""
+    ids = []
+    for capacity in (100, 5000, 70_000):
+        with make(capacity) as buffer:
+            for _ in range(3):
+                add_episode(buffer)
+            buffer.update_priorities(buffer.sample().ids, np.arange(256))
+            ids.append(buffer.sample().ids.tolist())
+    assert ids[0] == ids[1] == ids[2]

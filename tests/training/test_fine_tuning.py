@@ -57,6 +57,8 @@ def test_upstreams_snapshot_is_a_source(reference, tmp_path):
         (["task=reacher_easy"], r"actor.policy.4.weight is \(1, 16\) in .* and \(2, 16\) in this run"),
         (["init_parts=[decoder]"], "init_parts names decoder, but the agent's parts are encoder, actor"),
         (["freeze=[decoder]"], "freeze names decoder"),
+        (["freeze=[critic_target]"], "critic_target, which no gradient moves"),
+        (["agent=drm", "+agent.foo=1"], "has no setting agent.foo"),
         (["init_from=null", "init_parts=[encoder]"], "init_parts.* has no effect"),
         (["init_from=nowhere.pt"], "nowhere.pt: No such file"),
     ],

@@ -12,7 +12,7 @@ from drqv2.envs.interface import Step
 from drqv2.envs.proprio import proprio_vector
 from drqv2.errors import UserError
 
-_LONGEST_UNDECLARED_EPISODE = 5000
+_LONGEST_UNDECLARED_EPISODE, _TRUNCATIONS_COMPARED = 5000, 3
 
 
 class ExternalEnvironment:
@@ -135,14 +135,26 @@ class ExternalEnvironment:
         return array
 
     def _find_time_limit(self) -> int:
-        """Play until an episode is cut off. One that terminates says nothing of how long others last."""
-        control, frames = self._to_control(np.zeros(self.action_shape)), 0
+        """Where episodes are cut off. A truncation may have other causes, so several must agree."""
+        limit = self._frames_until_truncation(0)
+        if not limit or any(
+            self._frames_until_truncation(seed) != limit for seed in range(1, _TRUNCATIONS_COMPARED)
+        ):
+            raise UserError(
+                "the environment has no time limit of its own; set one, such as episode_frames=1000"
+            )
+        return limit
+
+    def _frames_until_truncation(self, seed: int) -> int | None:
+        """An episode that terminates says nothing of how long others last, so it is passed over."""
+        control, seeds = self._to_control(np.zeros(self.action_shape)), np.random.default_rng(seed)
+        frames, is_over = 0, True
         for _ in range(_LONGEST_UNDECLARED_EPISODE):
+            if is_over:
+                self._simulator.reset(int(seeds.integers(2**31)))
+                frames = 0
             outcome = self._simulator.step(control.copy())
-            frames += outcome.frames
+            frames, is_over = frames + outcome.frames, outcome.last
             if outcome.last and outcome.discount:
                 return frames
-            if outcome.last:
-                self._simulator.reset(frames)
-                frames = 0
-        raise UserError("the environment has no time limit of its own; set one, such as episode_frames=1000")
+        return None

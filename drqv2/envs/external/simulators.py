@@ -1,6 +1,7 @@
 """One interface over Gymnasium's, dm_env's and this package's environments."""
 
 import gc
+import inspect
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from drqv2.errors import UserError
 
 Camera = int | str | None
+_OLD_GYM = "it must have Gymnasium's interface, and not the old Gym's"
 
 
 class Outcome(NamedTuple):
@@ -81,12 +83,14 @@ class GymnasiumSimulator(Simulator):
 
     def reset(self, seed: int) -> Outcome:
         self._use_own_gl_context()
-        observation, info = self.env.reset(seed=seed)
+        if not _takes_seed(self.env.reset):
+            raise UserError(f"the environment's reset takes no seed; {_OLD_GYM}")
+        observation, info = _checked_result("reset", self.env.reset(seed=seed), 2)
         return Outcome(named(observation), info=info)
 
     def step(self, action: np.ndarray) -> Outcome:
         self._use_own_gl_context()
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = _checked_result("step", self.env.step(action), 5)
         return Outcome(named(observation), reward, float(not terminated), bool(terminated or truncated), info)
 
     def render(self, camera: Camera, size: int) -> np.ndarray | None:
@@ -115,6 +119,17 @@ class GymnasiumSimulator(Simulator):
         if viewer := self._mujoco and self._mujoco.viewer:
             viewer.make_context_current()
         return viewer
+
+
+def _takes_seed(reset: Any) -> bool:
+    parameters = inspect.signature(reset).parameters.values()
+    return any(each.name == "seed" or each.kind == each.VAR_KEYWORD for each in parameters)
+
+
+def _checked_result(method: str, result: Any, length: int) -> tuple[Any, ...]:
+    if not isinstance(result, tuple | list) or len(result) != length:
+        raise UserError(f"the environment's {method} does not return {length} values; {_OLD_GYM}")
+    return tuple(result)
 
 
 class DmEnvSimulator(Simulator):
