@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from drqv2.agent.host_random import watching_host_draws
+
 log = logging.getLogger(__name__)
 
 Tensors = dict[str, Tensor]
@@ -86,9 +88,12 @@ class CapturedStep:
         def eager_step() -> Tensors:
             return self.step(self._inputs)
 
-        with self._undone(before):
+        with self._undone(before), watching_host_draws() as has_drawn:
+            cpu_generator = torch.get_rng_state()
             expected = self._trial(eager_step)
             self._constants.check()
+            if has_drawn() or (self.device.type == "cuda" and not cpu_generator.equal(torch.get_rng_state())):
+                raise CaptureError("it draws random numbers on the host, which a graph would not draw again")
         with self._undone(before):
             replay = record(eager_step, self.device)
         with self._undone(before):
@@ -104,7 +109,8 @@ class CapturedStep:
 
     @contextmanager
     def _undone(self, state: Mapping[str, Any]) -> Iterator[None]:
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+        cards = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(cards), watching_host_draws(undo=True):
             try:
                 yield
             finally:
@@ -161,7 +167,7 @@ class _Constants:
             (holder, name, value)
             for holder in [*map(vars, modules), *groups]
             for name, value in holder.items()
-            if isinstance(value, bool | int | float | str)
+            if _is_constant(value)
         ]
         self._weights = [(weight, weight.requires_grad) for weight in agent.parameters()]
 
@@ -175,6 +181,12 @@ class _Constants:
     def restore(self) -> None:
         for holder, name, value in self._values:
             holder[name] = value
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return value is None or isinstance(value, bool | int | float | str)
 
 
 def _generator(device: torch.device) -> Any:

@@ -10,6 +10,7 @@ from drqv2.analysis.drawing import GREY, TEXT_WIDTH, add_legend, colour, draw_ba
 from drqv2.analysis.estimates import Estimate
 from drqv2.analysis.groups import Group
 from drqv2.analysis.study import Study
+from drqv2.analysis.task_figures import FEWEST_SEEDS_FOR_A_BAND
 
 _TITLES = {
     "iqm": "Interquartile mean",
@@ -25,8 +26,11 @@ def aggregate_figure(study: Study) -> Figure:
     during, profiles = figure.subplots(1, 2)
     for group, profile in study.profiles.items():
         curve = [(100 * part, *iqm) for part in np.linspace(0, 1, 21) if (iqm := study.iqm(group, part))]
-        draw_band(during, np.array(curve).T, colour(study, group))
-        draw_band(profiles, np.array([(x, *y) for x, y in profile.items()]).T, colour(study, group))
+        for axes, rows in ((during, curve), (profiles, [(x, *y) for x, y in profile.items()])):
+            points = np.array(rows).T
+            if len(group.runs) < FEWEST_SEEDS_FOR_A_BAND:
+                points[2:] = np.nan
+            draw_band(axes, points, colour(study, group))
     during.set(title="Interquartile mean during training", xlabel="% of its own frames", ylabel="score")
     during.set_xlim(0, 100)
     profiles.set(title="Performance profile", xlabel="score", ylabel="fraction of runs above it")

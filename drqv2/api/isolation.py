@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
+
 from drqv2.agent.runtime import restoring_torch_settings
 from drqv2.loggers.console import logging_to_console
 from drqv2.resources.randomness import random_state, set_random_state
@@ -18,7 +20,7 @@ def isolated() -> Iterator[None]:
 
     Calls from several threads take turns, because they would share all of these.
     """
-    with _lock, logging_to_console(unless_configured=True), restoring_torch_settings():
+    with _lock, logging_to_console(unless_configured=True), restoring_torch_settings(), torch.enable_grad():
         import_path, generators = list(sys.path), random_state()
         try:
             yield

@@ -14,6 +14,7 @@ from drqv2 import build
 from drqv2.agent.runtime import configure_torch
 from drqv2.api.isolation import isolated
 from drqv2.config import Config, learning_settings, read_run_config, resumed_values
+from drqv2.config.unused import check_overruled, typed_keys
 from drqv2.errors import DivergenceError, Interrupted, Stopped, UserError
 from drqv2.loggers.console import logging_to_file
 from drqv2.resources.fit import check_disk, check_memory
@@ -143,7 +144,10 @@ def _config_in_force(
     # A run that was killed before its first snapshot starts again from its config.
     stored = resumption.snapshot["config"] if resumption else read_run_config(folder.path)
     earlier = resumption.snapshot["overrides"] if resumption else []
-    config = Config.from_values(resumed_values(stored, earlier, values, overrides, forced_settings))
+    merged = resumed_values(stored, earlier, values, overrides, forced_settings)
+    if values.get("resume") is not None:  # composing compared these with the defaults, not with this run
+        check_overruled(merged, typed_keys([each for each in overrides if each not in earlier], ()))
+    config = Config.from_values(merged)
     return config, list(dict.fromkeys([*earlier, *overrides]))
 
 

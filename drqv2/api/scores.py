@@ -35,7 +35,8 @@ def check_destination(path: Path) -> None:
     if not path.is_file():
         raise UserError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
     path = path.resolve()
-    if path.suffix == ".pt" or (path.name in _RUN_FILES and (path.parent / ".hydra").is_dir()):
+    is_run_file = path.name in _RUN_FILES and (path.parent / ".hydra").is_dir()
+    if is_run_file or path.suffix in (".pt", ".segment") or path.parent.name == ".hydra":
         raise UserError(f"the scores would overwrite a run's {path}; choose another out=FILE")
 
 

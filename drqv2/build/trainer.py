@@ -30,7 +30,7 @@ from drqv2.loggers.memory_columns import MemoryColumns
 from drqv2.loggers.video import wants_video
 from drqv2.resources.hardware import Hardware
 from drqv2.resources.plan import Plan
-from drqv2.resources.randomness import random_state, seed_everything, set_random_state
+from drqv2.resources.randomness import random_state, seed_run, set_random_state
 from drqv2.resources.stopping import StopCheck, StopSignals
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.resuming import Resumption
@@ -77,7 +77,7 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
             return stack.enter_context(closing(signals.interruptible(make)(*arguments)))
 
         pool = owned(_make_pool, config, hardware, check_stop) if config.eval_every_frames else None
-        seed_everything(config.seed)
+        seed_run(config.seed, hardware.device)
         env: EnvThread = owned(_make_env_thread, config, hardware)
         buffer: ReplayBuffer = owned(_make_buffer, run)
         on_device = partial(DeviceReplay, device=hardware.device, cache=run.plan.device_cache)

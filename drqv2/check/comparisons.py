@@ -62,7 +62,8 @@ def device_with_cpu(sample: Sample) -> Comparison:
             agent.load_state_dict(before)
             with _DrawOnCpu():
                 metrics = agent.update(_moved(batch, device), config.seed_steps) or {}
-            results.append(({name: float(value) for name, value in metrics.items()}, agent.state_dict()))
+            means = {name: torch.as_tensor(value).float().mean().item() for name, value in metrics.items()}
+            results.append((means, agent.state_dict()))
     (actual, state), (expected, expected_state) = results
     for name, value in expected.items():
         if not np.isclose(actual[name], value, rtol=OUTPUT_TOLERANCE, atol=1e-4):

@@ -81,11 +81,18 @@ def _quote_text(override: str) -> str:
             raise UserError(f"{override!r} is not an override, which looks like key=value") from None
         if value.startswith(("[", "{")) and not is_text_key(override_key(key)):
             return override
-        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+        if override_key(key) == "import_paths" and value.startswith("[") and value.endswith("]"):
+            items = (_quoted(item.strip("'\" ")) for item in value[1:-1].split(","))
+            return f"{key}=[{','.join(items)}]"
+        return f"{key}={_quoted(value)}"
     is_function = re.match(r"(?!choice\()\w+\(", value)
     if is_function or not equals or not is_text_key(override_key(key)):
         return override
     return f"{key}={(_DICT_ITEM if value.startswith('{') else _LIST_ITEM).sub(_quote_number, value)}"
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _quote_number(match: re.Match[str]) -> str:

@@ -54,6 +54,8 @@ def _asked_for(
         key = override_key(override)
         if key.startswith("hydra"):
             continue
+        if override.startswith("~") and override not in stored_overrides:
+            raise UserError(f"{override} would remove a setting of the experiment; start a new run for that")
         if named := [other for other in new if other == key or other.startswith(f"{key}.")]:
             keys += named
         elif override not in stored_overrides:

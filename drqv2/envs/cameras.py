@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from drqv2.envs.absl_logging import quiet_logging
-from drqv2.envs.simulator import Camera
+from drqv2.envs.simulator import Camera, FatalError
 from drqv2.errors import UserError
 
 VIDEO_SIZE = 256
@@ -30,8 +30,14 @@ class Cameras:
         if (camera, size) not in self._cache:
             if size > self._physics.model.vis.global_.offwidth:
                 self._resize_framebuffer(size)
-            with quiet_logging():
-                self._cache[camera, size] = Camera(self._physics, size, size, camera)
+            try:
+                with quiet_logging():
+                    self._cache[camera, size] = Camera(self._physics, size, size, camera)
+            except FatalError as error:
+                raise UserError(
+                    f"MuJoCo cannot set up rendering ({error}); the usual cause is too little memory, "
+                    "on the card or under ulimit -v"
+                ) from error
         return self._cache[camera, size].render().copy()  # the camera reuses its buffer
 
     def _resize_framebuffer(self, size: int) -> None:

@@ -11,8 +11,9 @@ from drqv2.envs.tasks import MANIPULATION, Task
 with quiet_logging():
     from dm_control.mujoco.engine import Camera
     from dm_control.rl.control import PhysicsError
+    from mujoco import FatalError
 
-__all__ = ["Camera", "PhysicsError", "load_simulator"]
+__all__ = ["Camera", "FatalError", "PhysicsError", "load_simulator"]
 
 
 def load_simulator(task: Task, random: np.random.RandomState, observed: bool = False) -> Any:

@@ -16,10 +16,11 @@ def seed_cpu(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
 
 
-def seed_everything(seed: int) -> None:
-    """Seed the CPU's generators and those of every device."""
+def seed_run(seed: int, device: torch.device) -> None:
+    """Seed the CPU's generators, and the current card's if the run is on one."""
     seed_cpu(seed)
-    torch.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
 
 
 def cpu_random_state() -> dict[str, Any]:

@@ -24,7 +24,7 @@ class Weights:
 
     @classmethod
     def read(cls, path: Path) -> "Weights":
-        """Read a snapshot (ours or upstream's), a policy, or a run folder's snapshot or else its last policy."""
+        """Read a snapshot (ours or upstream's), or a policy. A folder gives its snapshot if it has one."""
         if path.is_dir():
             folder = RunFolder(path)
             if not (files := [*folder.snapshots, *map(folder.policy, folder.policy_frames[-1:])]):

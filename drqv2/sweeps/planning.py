@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -46,10 +47,12 @@ def plan_jobs(
             camera = (config.task_name, repr(config.camera))
             plans[setting] = _plan(config, hardware, folder, camera not in good_cameras)
             good_cameras.add(camera)
-        pinned = hardware.settings if pin_cpus else {}
+        plan, needs_gpu = plans[setting], require_gpu and hardware.is_cuda
+        pinned = (
+            replace(hardware, replay_workers=plan.layout.settings.num_workers).settings if pin_cpus else {}
+        )
         if hardware.is_cuda:
             pinned["gpu_share"] = config.gpu_share / runs_per_gpu
-        plan, needs_gpu = plans[setting], require_gpu and hardware.is_cuda
         sizes = plan.memory, plan.disk, plan.summed_rss
         jobs.append(
             Job(folder, config.values | pinned, point.overrides, needs_gpu, *sizes, limits | point.variables)

@@ -38,6 +38,8 @@ T = TypeVar("T")
 
 _MARGIN, _SPARE_BYTES = 1.1, 1e9  # the spare covers the supervisor and what the trainer keeps free
 _SLURM_GB = 2**30
+_DEFAULT_CPUS = 8  # as in slurm.yaml
+_EXCLUSIVE = (("mem_gb", "mem_per_cpu", "mem_per_gpu"), ("cpus_per_task", "cpus_per_gpu"))
 _PASSED_ON = (
     *("partition", "account", "qos", "constraint", "exclude", "comment", "gres", "setup"),
     *("cpus_per_task", "cpus_per_gpu", "gpus_per_task", "mem_per_cpu", "mem_per_gpu"),
@@ -68,6 +70,8 @@ class Slurm:
             except (KeyError, OmegaConfBaseException) as error:
                 raise UserError(f"hydra.launcher.{key} cannot be {value!r}") from error
         self._settings = Settings(**settings)
+        if self._settings.cpus_per_gpu and self._settings.cpus_per_task == _DEFAULT_CPUS:
+            self._settings.cpus_per_task = None
         self._check_settings()
         self._site = Site.ask()
 
@@ -184,6 +188,11 @@ class Slurm:
         for key, least in smallest.items():
             rules.unless(None, rules.whole(least))(f"hydra.launcher.{key}", getattr(s, key))
         rules.flag("hydra.launcher.wait", s.wait)
+        for keys in _EXCLUSIVE:
+            if len(given := [f"hydra.launcher.{key}" for key in keys if getattr(s, key)]) > 1:
+                raise UserError(f"{' and '.join(given)} ask for the same thing; give only one")
+        if (s.gpus_per_node or 0) > 1 and (s.gpus_per_task or self._has_other_gpu_request):
+            raise UserError("hydra.launcher.gpus_per_node has no effect beside another request for GPUs")
         if s.runs_per_gpu > 1 and max(s.gpus_per_node or 0, s.gpus_per_task or 0) > 1:
             raise UserError("with hydra.launcher.runs_per_gpu, each job shares one GPU, so ask for only one")
         if (s.nodes, s.tasks_per_node) != (1, 1):

@@ -1,5 +1,6 @@
 """The training environment on a thread of its own, so that its step can overlap the update."""
 
+import logging
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -9,9 +10,13 @@ from typing import Any
 import numpy as np
 from torch.overrides import TorchFunctionMode
 
+from drqv2.agent.host_random import watching_host_draws
 from drqv2.envs import Environment, FrameStack, Step
 
+log = logging.getLogger(__name__)
+
 _CLOSE_SECONDS = 5
+_WATCHED_STEPS = 20
 
 
 class _TorchAfterUpdate(TorchFunctionMode):
@@ -33,6 +38,9 @@ class EnvThread:
         make_env: Builds the environment. All calls are made on one thread, which owns the GL context.
         stack: Turns steps into `observation`.
         overlap: If false there is no thread, and the step is taken in `finish_step`. Results are the same.
+
+    The first few steps never overlap. If one draws from NumPy's or Python's global generator, none does,
+    because timing would decide the order of its draws and the agent's.
     """
 
     observation: Any
@@ -40,6 +48,7 @@ class EnvThread:
 
     def __init__(self, make_env: Callable[[], Environment], stack: FrameStack, overlap: bool) -> None:
         self._stack, self._gate = stack, _TorchAfterUpdate()
+        self._steps_to_watch, self._overlaps = _WATCHED_STEPS * overlap, overlap
         self._calls: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="env", daemon=True) if overlap else None
         if self._thread:
@@ -57,7 +66,11 @@ class EnvThread:
 
     def start_step(self, action: np.ndarray) -> None:
         self._gate.trainer_waits.clear()
-        self._wait_for_step = self._start(partial(self._step, action))
+        if self._overlaps and not self._steps_to_watch:
+            self._wait_for_step = self._start(partial(self._step, action))
+        else:
+            step = self._watched_step if self._steps_to_watch else self._step
+            self._wait_for_step = partial(self._call, partial(step, action))
 
     def finish_step(self) -> Step:
         step, self.observation = self._finish(self._wait_for_step)
@@ -78,6 +91,15 @@ class EnvThread:
     def _step(self, action: np.ndarray) -> tuple[Step, Any]:
         step = self._env.step(action)
         return step, self._stack.observe(step)
+
+    def _watched_step(self, action: np.ndarray) -> tuple[Step, Any]:
+        self._steps_to_watch -= 1
+        with watching_host_draws() as has_drawn:
+            result = self._step(action)
+            if has_drawn():
+                self._steps_to_watch, self._overlaps = 0, False
+                log.warning("overlap_env is off, because the environment draws from a global generator")
+        return result
 
     def _call(self, function: Callable[[], Any]) -> Any:
         return self._finish(self._start(function))

@@ -174,3 +174,11 @@ def test_a_policy_is_scored_under_conditions_that_it_never_saw(straight):
     assert score(eval_wrappers=[], camera=1) != score(eval_wrappers=[])
     with pytest.raises(UserError, match="a reward of nan"):
         score(eval_wrappers=[{"_target_": "tests.training.parts.NanReward"}])
+
+
+@pytest.mark.parametrize(
+    "name", ["eval.csv", "snapshot.pt", ".hydra/config.yaml", "replay/000000000000.segment"]
+)
+def test_scores_replace_no_file_of_a_run(straight, name):
+    with pytest.raises(UserError, match="would overwrite"):
+        drqv2.evaluate(straight, out=straight / name)

@@ -23,7 +23,10 @@ def process_state():
 @pytest.mark.slow
 def test_on_eval_stops_a_run_that_a_second_call_on_another_thread_finishes(straight, tmp_path):
     before, seen = process_state(), []
-    first = drqv2.train(*TINY, run_dir=tmp_path, on_eval=lambda row: seen.append(row) or row["frame"] >= 60)
+    with torch.no_grad():
+        first = drqv2.train(
+            *TINY, run_dir=tmp_path, on_eval=lambda row: seen.append(row) or row["frame"] >= 60
+        )
     assert (first.state, first.folder, [row["frame"] for row in seen]) == ("interrupted", tmp_path, [0, 60])
     with ThreadPoolExecutor() as pool:
         second = pool.submit(drqv2.train, *TINY, run_dir=tmp_path).result()

@@ -34,7 +34,7 @@ def sample():
 
 @pytest.mark.slow
 def test_a_sound_machine_passes_and_the_json_says_the_same(tmp_path, capsys):
-    assert check(*TINY, f"out={tmp_path / 'new' / 'check.json'}") == 0
+    assert check(*TINY, "replay.priority_exponent=0.6", f"out={tmp_path / 'new' / 'check.json'}") == 0
     found, printed = json.loads((tmp_path / "new" / "check.json").read_text()), capsys.readouterr().out
     assert [each["agrees"] for each in found["comparisons"].values()] == [True] * 4
     assert found["renderer"]["card"] in printed and f"limited by {found['limit']}" in printed

@@ -79,6 +79,7 @@ def test_hydras_keys_work():
         ("+hydra.callbacks.mine._target_=a.B", "hydra.callbacks"),
         ("hydra.run.dir=", "hydra.run.dir"),
         ("hydra.run.dir=~nouser/x", "nouser"),
+        ("import_paths=[a,~nouser/x]", "~nouser is no user's home"),
         ("hydra.sweep.dir=x", "add -m"),
         ("agent.hidden_dim=1e12", "agent.hidden_dim"),
         ("replay.memory_gb=1e300", "replay.memory_gb"),

@@ -175,6 +175,7 @@ def test_a_gpu_asked_for_as_a_gres_is_planned_for_and_asked_for_once(tmp_path, c
         ("hydra.launcher.array_parallelism=0", "array_parallelism must be"),
         ("+hydra.launcher.partiton=a", "partiton"),
         ("+hydra.launcher.nodes=2", "must be 1"),
+        ("+hydra.launcher.cpus_per_gpu=2", "cpus_per_task and hydra.launcher.cpus_per_gpu ask for the same"),
     ],
 )
 def test_bad_settings_name_the_cause(tmp_path, override, cause):

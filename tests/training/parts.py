@@ -131,6 +131,16 @@ class TorchNoise(Wrapper):
         return step._replace(reward=step.reward + torch.rand(()).item())
 
 
+class NumpyNoise(Wrapper):
+    def observe(self, step):
+        return step._replace(reward=step.reward + np.random.random())
+
+
+class NumpyFlip(torch.nn.Module):
+    def forward(self, obs):
+        return obs.flip(-1) if np.random.random() < 0.5 else obs
+
+
 class NanReward(Wrapper):
     def observe(self, step):
         return step._replace(reward=np.nan)

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import drqv2
 from drqv2.errors import DivergenceError, Stopped, UserError
 from drqv2.runs.status import read_status
 from drqv2.runs.table import Table
@@ -123,6 +124,22 @@ def test_an_agents_metrics_replace_no_column_and_are_no_formula(tmp_path):
 def test_a_wrapper_that_draws_from_torch_does_not_race_the_update(tmp_path):
     noisy = f"train_wrappers={wrappers('TorchNoise')}"
     assert_same_run(run(tmp_path / "a", noisy), run(tmp_path / "b", noisy, "overlap_env=false"))
+
+
+@pytest.mark.slow
+def test_numpys_draws_keep_their_order_under_overlap_and_capture(tmp_path, caplog):
+    noisy = f"train_wrappers={wrappers('NumpyNoise')}", f"agent.augmentation._target_={PARTS}.NumpyFlip"
+    plain = run(tmp_path / "a", *noisy, "overlap_env=false")
+    assert_same_run(plain, run(tmp_path / "b", *noisy, "capture=true"))
+    assert "overlap_env is off" in caplog.text and "draws random numbers on the host" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"), [("gpu_share=0.5", "no effect with device=cpu"), ("~agent.use_tb", "would remove")]
+)
+def test_a_resume_refuses_what_would_have_no_effect_on_that_run(copy, override, cause):
+    with pytest.raises(UserError, match=cause):
+        drqv2.train(f"resume={copy}", "num_train_frames=200", override)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-# A Slurm job array. The keys are those of Hydra's submitit launcher, with `wait` and `runs_per_gpu`.
+# A Slurm job array. The keys are the usual ones of Hydra's submitit launcher, with `wait` and `runs_per_gpu`.
 _target_: drqv2.sweeps.slurm.Slurm
 wait: true # false submits and returns
 name: drqv2
