@@ -176,9 +176,7 @@ def test_a_policy_is_scored_under_conditions_that_it_never_saw(straight):
         score(eval_wrappers=[{"_target_": "tests.training.parts.NanReward"}])
 
 
-@pytest.mark.parametrize(
-    "name", ["eval.csv", "snapshot.pt", ".hydra/config.yaml", "replay/000000000000.segment"]
-)
+@pytest.mark.parametrize("name", ["eval.csv", "snapshot.pt", ".hydra/config.yaml", "replay/*.segment"])
 def test_scores_replace_no_file_of_a_run(straight, name):
     with pytest.raises(UserError, match="would overwrite"):
-        drqv2.evaluate(straight, out=straight / name)
+        drqv2.evaluate(straight, out=next(straight.glob(name)))
