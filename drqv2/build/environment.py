@@ -17,6 +17,7 @@ from drqv2.envs import (
     make_env,
 )
 from drqv2.envs.absl_logging import quiet_logging
+from drqv2.envs.spec import MUJOCO_BYTES
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 
@@ -65,8 +66,12 @@ def env_spec(config: Config) -> EnvSpec:
     """The spec of a measured config, without its extras. Needs no simulator."""
     trial, steps = config.measured.get("env", {}), config.episode_steps
     shortest = min(_SHORTEST_EPISODE, steps) if config.train_wrappers else steps
+    memory = MUJOCO_BYTES
     if is_external(config.task_name):
         shortest = min(_SHORTEST_EPISODE, max(1, trial["shortest_episode"] // 2))
+        # The trial measures too little if this process had loaded the libraries before.
+        (first, further), least = trial["memory_bytes"], MUJOCO_BYTES if trial["uses_mujoco"] else (0, 0)
+        memory = max(first, least[0]), max(further, least[1])
     return EnvSpec(
         frame_shape=(config.image_size, config.image_size, 3 * config.views),
         action_shape=tuple(trial["action_shape"]) if trial else (action_size(config.task_name),),
@@ -75,6 +80,7 @@ def env_spec(config: Config) -> EnvSpec:
         compressed_bytes=allowance(config) or trial.get("image_bytes"),
         is_sampled=bool(trial) and not allowance(config),
         proprio_dim=trial["proprio_dim"] if config.proprio else 0,
+        memory_bytes=memory,
     )
 
 

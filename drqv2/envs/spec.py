@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+# A DeepMind Control task under Mesa's software renderer. Most of an instance is its shadow map.
+MUJOCO_BYTES = (200_000_000, 120_000_000)
+
 
 @dataclass(frozen=True)
 class EnvSpec:
@@ -18,6 +21,7 @@ class EnvSpec:
         compressed_bytes: The measured size of a compressed image, or None if there is no measurement.
         is_sampled: Whether `compressed_bytes` comes from this run's own sample, and not from the table.
         proprio_dim: The length of the low-dimensional observation, or 0.
+        memory_bytes: What a process's first instance takes, its libraries included, and each further one.
         extras: The shape and dtype of each entry of `Step.extras` that the replay stores.
     """
 
@@ -28,6 +32,7 @@ class EnvSpec:
     compressed_bytes: int | None = None
     is_sampled: bool = False
     proprio_dim: int = 0
+    memory_bytes: tuple[int, int] = MUJOCO_BYTES
     extras: Mapping[str, tuple[tuple[int, ...], np.dtype]] = field(default_factory=dict)
 
     def obs_shape(self, frame_stack: int) -> tuple[int, int, int]:

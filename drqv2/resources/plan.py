@@ -19,8 +19,7 @@ from replay.system.limits import MemoryLimit
 GB = 1e9
 
 # PSS measured with the CPU build of torch and Mesa's software renderer.
-_LIBRARY_BYTES = 400e6  # Python, torch, MuJoCo and the renderer
-_ENVIRONMENT_BYTES = 120e6  # mostly the shadow map
+_LIBRARY_BYTES = 320e6  # Python and torch
 _EVALUATOR_LIBRARY_BYTES = 250e6  # their code is shared with the trainer
 _WORKER_BYTES = 20e6
 _WORKER_LIBRARY_BYTES = 30e6  # Python and NumPy, which PSS counts once
@@ -121,7 +120,8 @@ def make_plan(
     # Each snapshot has the priorities as text, as do the copy in memory and the two that are resumable.
     priorities = 11 * layout.rows * (layout.settings.priority_exponent is not None)
 
-    trainer = _LIBRARY_BYTES + _ENVIRONMENT_BYTES + (_CUDA_LIBRARY_BYTES if hardware.is_cuda else update)
+    first_env, further_env = spec.memory_bytes
+    trainer = _LIBRARY_BYTES + first_env + (_CUDA_LIBRARY_BYTES if hardware.is_cuda else update)
     evaluators = max(1, hardware.eval_workers) if config.eval_every_frames else 0
     memory = {
         "replay": 0 if config.replay.dir else layout.reserved_bytes,
@@ -130,7 +130,7 @@ def make_plan(
         + (state + 3 * priorities) * config.save_snapshot
         + _COMPILER_BYTES * config.compile,
         "workers": layout.settings.num_workers * (_WORKER_BYTES + REFERENCE_SLOTS * layout.reference_bytes),
-        "evaluation": evaluators * (_ENVIRONMENT_BYTES + state)
+        "evaluation": evaluators * (further_env + state)
         + hardware.eval_workers * _EVALUATOR_LIBRARY_BYTES
         + contexts,
     }

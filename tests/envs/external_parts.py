@@ -1,5 +1,6 @@
 """Environments of each kind that a user may bring."""
 
+import mmap
 import os
 
 import dm_env
@@ -19,6 +20,8 @@ class Toy:
     def __init__(self, limit=6, actions="box", fault=None, terminates=True, key="is_success"):
         self.action_space, self.limit, self.fault = SPACES[actions], limit, fault
         self.terminates, self.key = terminates, key
+        self.ballast = mmap.mmap(-1, 100_000_000 if fault == "heavy" else 1)
+        np.frombuffer(self.ballast, np.uint8)[:] = 1
 
     def reset(self, *, seed):
         self.random = np.random.default_rng(os.urandom(4)[0] if self.fault == "unseeded" else seed)

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import drqv2
-from drqv2 import cli
+from drqv2 import build, cli
 from drqv2.analysis.command import load_study, write_report
+from drqv2.config import Config, compose
 from drqv2.envs import make_env
 from drqv2.errors import UserError
 from drqv2.runs.status import read_status
@@ -103,6 +104,11 @@ def test_the_check_tries_an_environment_and_saves_what_the_agent_sees(tmp_path, 
     assert printed.count(" agree ") == 4 and "(18, 16, 16) and 3 float32" in printed
     assert "at 1,536 bytes an image, sized from a sample" in printed  # noise does not compress
     assert (tmp_path / "check.png").exists()
+
+
+def test_the_plan_counts_what_the_simulator_takes():
+    config = Config.from_values(compose([*TOY, "+env.fault=heavy"]))
+    assert build.measure(config).measured["env"]["memory_bytes"][0] == pytest.approx(1e8, rel=0.3)
 
 
 @pytest.fixture(scope="module")
