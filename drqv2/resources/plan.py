@@ -52,7 +52,8 @@ class Plan:
     def summed_rss(self) -> int:
         """The total if shared pages count once for each process that maps them, as they do in RSS."""
         replay = self.layout.reserved_bytes + self.layout.slot_bytes
-        libraries = _LIBRARY_BYTES + _CUDA_LIBRARY_BYTES * bool(self.card)
+        first_env, further_env = self.spec.memory_bytes
+        libraries = _LIBRARY_BYTES + max(first_env - further_env, 0) + _CUDA_LIBRARY_BYTES * bool(self.card)
         workers = self.layout.settings.num_workers * (replay + _WORKER_LIBRARY_BYTES)
         own_replay = self.layout.reserved_bytes - self.memory["replay"]  # mapped files count too
         if self.demos:
