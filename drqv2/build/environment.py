@@ -22,6 +22,7 @@ from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 
 _SHORTEST_EPISODE = 10  # on average, where a wrapper or the task may end episodes early
+_MUJOCO_LIBRARY_BYTES = MUJOCO_BYTES[0] - MUJOCO_BYTES[1]
 
 
 def make_environment(config: Config, *, for_training: bool) -> Environment:
@@ -69,9 +70,9 @@ def env_spec(config: Config) -> EnvSpec:
     memory = MUJOCO_BYTES
     if is_external(config.task_name):
         shortest = min(_SHORTEST_EPISODE, max(1, trial["shortest_episode"] // 2))
-        # The trial measures too little if this process had loaded the libraries before.
-        (first, further), least = trial["memory_bytes"], MUJOCO_BYTES if trial["uses_mujoco"] else (0, 0)
-        memory = max(first, least[0]), max(further, least[1])
+        # The first figure lacks the libraries if this process had loaded them before.
+        first, further = trial["memory_bytes"]
+        memory = max(first, further + _MUJOCO_LIBRARY_BYTES * trial["uses_mujoco"]), further
     return EnvSpec(
         frame_shape=(config.image_size, config.image_size, 3 * config.views),
         action_shape=tuple(trial["action_shape"]) if trial else (action_size(config.task_name),),
