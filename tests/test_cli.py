@@ -10,6 +10,7 @@ from tests.training.runs import ROOT
 
 
 @pytest.mark.parametrize("script", ["train.py", "scripts/evaluate.py"])
+@pytest.mark.slow
 def test_help_loads_neither_gl_nor_torch(script):
     arguments = [sys.executable, "-X", "importtime", ROOT / script, "--help"]
     result = subprocess.run(arguments, capture_output=True, text=True, env=os.environ | {"MUJOCO_GL": "none"})
@@ -18,6 +19,7 @@ def test_help_loads_neither_gl_nor_torch(script):
     assert "drqv2.cli" in imported and not imported & {"torch", "mujoco", "dm_control", "OpenGL"}
 
 
+@pytest.mark.slow
 def test_hydra_prints_the_config():
     arguments = [sys.executable, ROOT / "train.py", "task=Walker-Walk", "--cfg", "job", "--resolve"]
     output = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout

@@ -26,6 +26,7 @@ def test_every_released_name_is_still_there():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("script", [*SCRIPTS.split(), "measure_allowances", "recording"])
+@pytest.mark.slow
 def test_a_released_script_runs_from_its_old_path(script):
     command = [sys.executable, TESTS.parent / "scripts" / f"{script}.py", "--help"]
     assert "usage:" in subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -38,6 +38,7 @@ class WithTwoMoreOptimisers(DrQV2Agent):
 
 
 @pytest.mark.parametrize("cls", [DrQV2Agent, WithTwoMoreOptimisers])
+@pytest.mark.slow
 def test_a_saved_agent_continues_exactly(cls):
     agent, resumed = small_agent(0, cls), small_agent(1, cls)
     train(agent, 3)
@@ -111,6 +112,7 @@ def test_an_update_runs_on_the_meta_device():
     assert all(value.is_meta and value.dim() == 0 and not value.requires_grad for value in metrics.values())
 
 
+@pytest.mark.slow
 def test_bf16_stays_close_to_fp32():
     agent = small_agent()
     agent.accelerate(compile=False, precision="bf16")

@@ -72,6 +72,7 @@ class ReadsExtras(DrQV2Agent):
         return super().learn(batch, stddev) | {"a": batch.extras["a"].mean()}
 
 
+@pytest.mark.slow
 def test_captured_steps_give_the_bits_of_eager_ones(device, caplog):
     agent = small_agent(cls=ReadsExtras, device=device)
     assert play(agent, True) == play(small_agent(cls=ReadsExtras, device=device), False)
@@ -86,6 +87,7 @@ def test_a_cpu_runs_the_step_over_the_same_fixed_buffers():
     assert agent.captured["update"].is_captured
 
 
+@pytest.mark.slow
 def test_a_captured_agent_follows_a_loaded_state(device):
     other = small_agent(seed=5, device=device).state_dict()
 
@@ -138,6 +140,7 @@ class UsesTorchsAdam(DrQV2Agent):
         (UsesTorchsAdam, "actor_opt is not a drqv2.agent.Adam"),
     ],
 )
+@pytest.mark.slow
 def test_an_update_that_cannot_be_captured_runs_eagerly_from_an_unchanged_state(device, caplog, cls, cause):
     agent = small_agent(cls=cls, device=device)
     assert play(agent, True) == play(small_agent(cls=cls, device=device), False)
@@ -164,6 +167,7 @@ def test_a_graph_that_repeats_its_random_draws_is_refused(monkeypatch):
     "change",
     [lambda agent: setattr(agent.critic_opt, "lr", 0.1), lambda agent: agent.encoder.requires_grad_(False)],
 )
+@pytest.mark.slow
 def test_a_later_change_in_python_takes_effect(device, change):
     def between(agent, step):
         if step == 12:

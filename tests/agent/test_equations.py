@@ -56,6 +56,7 @@ def descend(optimizer, loss):
     optimizer.step()
 
 
+@pytest.mark.slow
 def test_five_updates_follow_the_equations():
     agent, batch = small_agent(), random_batch()
     first = {name: weight.detach().double() for name, weight in agent.named_parameters()}

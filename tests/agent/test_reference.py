@@ -18,6 +18,7 @@ def relative_error(actual, expected):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.slow
 def test_three_updates_match_upstream(reference, monkeypatch, device):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setattr(linear, "MIN_MULTIPLICATIONS", 0)  # the path that full-size batches take

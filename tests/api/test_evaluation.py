@@ -177,6 +177,7 @@ def test_a_policy_is_scored_under_conditions_that_it_never_saw(straight):
 
 
 @pytest.mark.parametrize("name", ["eval.csv", "snapshot.pt", ".hydra/config.yaml", "replay/*.segment"])
+@pytest.mark.slow
 def test_scores_replace_no_file_of_a_run(straight, name):
     with pytest.raises(UserError, match="would overwrite"):
         drqv2.evaluate(straight, out=next(straight.glob(name)))

@@ -67,6 +67,7 @@ def test_a_device_that_computes_otherwise_is_found(sample, monkeypatch):
     assert comparisons.device_with_cpu(sample).agrees is False
 
 
+@pytest.mark.slow
 def test_a_wrong_graph_is_a_mismatch_and_no_graph_is_not(sample, monkeypatch):
     monkeypatch.setattr(capture, "record", lambda run, _: lambda: {k: v + 1 for k, v in run().items()})
     assert comparisons.captured_with_eager(sample).agrees is False

@@ -91,6 +91,7 @@ def test_hydras_keys_work():
         ("compile=true capture=true", "choose one"),
     ],
 )
+@pytest.mark.slow
 def test_a_refusal_is_one_line_that_names_the_cause(arguments, named, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code, printed = command(capsys, *arguments.split())

@@ -99,6 +99,7 @@ def assert_identical(found, expected):
     bytes_per_image=st.sampled_from([20, 200]),
     episodes=st.lists(st.tuples(st.integers(1, 12), st.booleans(), st.booleans()), min_size=20, max_size=30),
 )
+@pytest.mark.slow
 def test_the_cache_changes_no_batch(device, options, bytes_per_image, episodes):
     budget = Layout(Settings(**OPTIONS | options, memory_bytes=10**9)).budget_for(bytes_per_image)
     with Replays(**options, memory_bytes=budget) as replays:

@@ -38,6 +38,7 @@ def test_repeats_sum_rewards_and_stop_at_the_time_limit(make):
     ("task_name", "asked", "frames"),
     [("cartpole_swingup", None, 1000), ("cartpole_swingup", 1300, 1300), ("reach_duplo", 260, 260)],
 )
+@pytest.mark.slow
 def test_episode_length(make, task_name, asked, frames):
     assert (
         sum(step.frames for step in play(make(task_name, action_repeat=600, episode_frames=asked))) == frames
@@ -55,6 +56,7 @@ def test_a_true_termination_keeps_its_zero_discount(make):
         env.step(np.zeros(1))
 
 
+@pytest.mark.slow
 def test_actions_span_the_actuators_ranges(make):
     env = make("quadruped_walk", action_repeat=1)
     env.reset()
@@ -76,6 +78,7 @@ def test_kept_cameras_give_dm_controls_pixels_in_arrays_of_their_own(make):
     assert video.shape == (256, 256, 3)
 
 
+@pytest.mark.slow
 def test_images_larger_than_the_models_framebuffer(make):
     env = make(image_size=700)
     frame = env.reset().frame
@@ -153,6 +156,7 @@ class CountEpisodes(Wrapper):
         self.draws.append(self.rng.random())
 
 
+@pytest.mark.slow
 def test_wrappers_keep_their_own_state_and_random_streams(make):
     env, fresh = (make(wrappers=[CountEpisodes, CountEpisodes]) for _ in range(2))
     env.reset()
@@ -163,6 +167,7 @@ def test_wrappers_keep_their_own_state_and_random_streams(make):
     assert fresh.draws == env.draws != env.env.draws == fresh.env.draws
 
 
+@pytest.mark.slow
 def test_tint_changes_the_pixels_and_reports_itself(make):
     plain, tinted = make().reset(), make(wrappers=[partial(ColorTint, strength=0.5)]).reset()
     np.testing.assert_allclose(tinted.frame, np.minimum(plain.frame * tinted.extras["tint"], 255), atol=1.01)

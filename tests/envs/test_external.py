@@ -87,6 +87,7 @@ def test_success_counts_if_it_ever_was_and_is_success_at_the_end(key, expected):
         (["preset=smoke", "snapshot.best_by=success"], "reports no success"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_trained_on_gets_one_line(overrides, cause, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit, match="1"):

@@ -5,6 +5,7 @@ from scripts import recording
 
 
 @pytest.mark.parametrize("task_name", ["walker_walk", "quadruped_run"])
+@pytest.mark.slow
 def test_fast_motion_moves_the_floor_and_is_cached(task_name, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     frames = recording.record(task_name, episodes=1, steps=3)

@@ -55,6 +55,7 @@ def needs(library):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", [pytest.param(name, marks=needs(name)) for name in ("EGL", "OSMesa")])
+@pytest.mark.slow
 def test_two_threads_render_and_exit_quietly(undecided, backend):
     undecided["MUJOCO_GL"] = backend
     child = subprocess.run(

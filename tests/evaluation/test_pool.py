@@ -73,6 +73,7 @@ def test_wrappers_that_draw_and_count_at_every_step_give_the_same_returns_with_w
 
 
 @pytest.mark.parametrize("source", ["own", "global"])
+@pytest.mark.slow
 def test_each_episodes_steps_draw_numbers_of_their_own(here, source):
     assert len(set(play(here, small_setup(partial(StepNoise, source=source))))) == 4
 
@@ -134,6 +135,7 @@ def test_diverged_physics_ends_only_its_episode_if_asked(pool):
         ("bug", True, ZeroDivisionError, "a real bug"),
     ],
 )
+@pytest.mark.slow
 def test_an_episodes_error_is_raised_with_its_type(pool, what, skip, kind, message):
     with pytest.raises(kind, match=message) as raised:
         play(pool, small_setup(partial(Accident, what=what), skip_diverged=skip))
@@ -167,6 +169,7 @@ def test_a_stuck_worker_blocks_neither_stopping_nor_closing_and_a_dead_one_is_na
     assert not worker.is_running()
 
 
+@pytest.mark.slow
 def test_playing_here_checks_at_every_step_and_leaves_the_generators_alone(monkeypatch):
     checks, before = [], str(random_state())
     with monkeypatch.context() as patch:

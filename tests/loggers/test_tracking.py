@@ -77,6 +77,7 @@ def test_a_tracker_that_fails_or_hangs_costs_one_warning(
 @pytest.mark.parametrize(
     ("item", "cause"), [("neptune", "wandb or mlflow"), ("{_target_:pathlib.Path}", "no log")]
 )
+@pytest.mark.slow
 def test_what_is_no_tracker_is_refused(item, cause):
     with pytest.raises(UserError, match=cause):
         drqv2.train(*TINY, f"loggers=[{item}]", "dry_run=true")

@@ -72,6 +72,7 @@ def test_totals(child):
     assert f"(pid {child.pid})" in str(report)
 
 
+@pytest.mark.slow
 def test_a_growing_child_is_named_once(child, caplog):
     monitor = MemoryMonitor(clock=itertools.count(0, 60).__next__)
     monitor.name(child.pid, "game engine")
@@ -83,6 +84,7 @@ def test_a_growing_child_is_named_once(child, caplog):
     assert float(warning.split("by ")[1].split()[0]) == pytest.approx(120, rel=0.1)
 
 
+@pytest.mark.slow
 def test_growth_during_a_restarted_warm_up_is_ignored(child, caplog):
     monitor = MemoryMonitor(warm_up_seconds=1800, growth_mb=5, clock=itertools.count(0, 60).__next__)
     for _ in range(2):

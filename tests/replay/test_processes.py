@@ -85,6 +85,7 @@ def test_workers_ignore_the_signals_of_a_job_and_text_printed_at_their_start(tmp
 
 @linux
 @pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.slow
 def test_a_killed_trainer_takes_its_workers_and_leaves_nothing(on_disk, tmp_path):
     script = """
 buffer = small_buffer(num_workers=2, directory=sys.argv[1] or None)
@@ -143,6 +144,7 @@ print(*loaded())
     assert whole == "numpy psutil replay zstandard"
 
 
+@pytest.mark.slow
 def test_a_small_dev_shm_is_no_limit():
     script = """
 with small_buffer(frame_shape=(84, 84, 3), capacity=2500, num_workers=1, memory_bytes=None) as buffer:

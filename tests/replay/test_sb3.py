@@ -287,6 +287,7 @@ def test_agents_learn_the_values_of_actions_through_it(algorithm):
     assert in_the_light > 0.1
 
 
+@pytest.mark.slow
 def test_save_load_and_go_on(tmp_path):
     model = light_model(DQN).learn(120)
     model.save(tmp_path / "model")

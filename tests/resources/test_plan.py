@@ -59,6 +59,7 @@ def test_any_other_environment_is_budgeted_from_a_sample_or_as_raw(override, fra
 
 
 @pytest.mark.parametrize(("limit", "cures"), [(16e9, 3), (6e9, 2), (1.8e9, 1)])
+@pytest.mark.slow
 def test_a_run_that_cannot_fit_is_refused_with_overrides_that_do(limit, cures):
     with pytest.raises(UserError, match=rf"needs 2\d\.\d\d GB .* cgroup has {limit / 1e9:.2f} GB") as error:
         check(limit, "replay.codec=raw")

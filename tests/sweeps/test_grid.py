@@ -24,6 +24,7 @@ def leave_runs(root, *overrides):
     return list(assigned)
 
 
+@pytest.mark.slow
 def test_each_job_has_the_config_of_the_same_run_alone():
     grid = points("seed=1,2", "task=walker-walk,dog_run", "stddev_schedule=linear(1,0.1,5)", "+note=s${seed}")
     assert [point.name for point in grid] == [
@@ -62,6 +63,7 @@ def test_a_users_config_folder_is_searched_and_imported_from(tmp_path):
 
 
 @pytest.mark.parametrize("subdir", ["auto", "'../${experiment}/${hydra.job.num}'"])
+@pytest.mark.slow
 def test_folders_are_safe_and_distinct_whatever_is_swept(tmp_path, subdir):
     texts = ["../../up", "a b;$(c)", "x" * 300, "x" * 301, "<é>", "<ü>", "a/b", "a b"]
     swept = "experiment=" + ",".join(f"'{text}'" for text in texts)
@@ -91,6 +93,7 @@ def test_runs_keep_their_folders_when_experiments_or_numbers_are_added(tmp_path)
     assert leave_runs(*numbered, "seed=1,2") == after
 
 
+@pytest.mark.slow
 def test_a_folder_is_not_given_to_another_experiment(tmp_path):
     leave_runs(tmp_path, "nstep=5")
     with pytest.raises(UserError, match="was run with experiment='exp', not 'other'"):
@@ -124,6 +127,7 @@ def test_done_depends_on_the_frames_asked_for(tmp_path):
         ("resume=somewhere", "hydra.sweep.dir"),
     ],
 )
+@pytest.mark.slow
 def test_bad_sweeps_name_the_cause(override, cause):
     with pytest.raises(UserError, match=cause):
         points(override)

@@ -141,6 +141,7 @@ def test_without_sbatch_there_is_one_line(tmp_path):
 
 
 @pytest.mark.parametrize("launcher", ["slurm", "submitit_slurm"])
+@pytest.mark.slow
 def test_a_dry_run_asks_for_the_largest_plan_with_cudas_share(tmp_path, monkeypatch, caplog, launcher):
     monkeypatch.setenv("PATH", str(tmp_path))
     sizes = ("replay_buffer_size=1000,5000000", "num_train_frames=1e7", "device=auto", "dry_run=true")
@@ -201,6 +202,7 @@ def test_runs_that_share_a_job_launched_from_a_job_outlive_a_grace_time(cluster,
 
 
 @pytest.mark.slurm
+@pytest.mark.slow
 def test_a_sweep_past_the_largest_array_is_split_and_keeps_its_limit(cluster, tmp_path, capsys):
     held = ("hydra.launcher.wait=false", "+hydra.launcher.additional_parameters.hold=true")
     upstreams = [each.replace("=slurm", "=submitit_slurm") for each in SLURM]

@@ -63,6 +63,7 @@ def test_upstreams_snapshot_is_a_source(reference, tmp_path):
         (["init_from=nowhere.pt"], "nowhere.pt: No such file"),
     ],
 )
+@pytest.mark.slow
 def test_what_does_not_fit_is_named_before_a_folder_is_made(straight, tmp_path, overrides, cause):
     with pytest.raises(UserError, match=cause):
         drqv2.train(*TINY, f"init_from={straight}", *overrides, run_dir=tmp_path / "run")

@@ -46,6 +46,7 @@ def test_a_batchs_errors_become_its_priorities_and_the_run_is_the_same_on_every_
     assert_same_run(unbroken, tmp_path / "b")
 
 
+@pytest.mark.slow
 def test_an_agent_that_returns_no_errors_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"priority_exponent needs an agent whose update returns 'td_error'"):
         run(tmp_path, *PRIORITIES, f"agent._target_={PARTS}.Minimal")

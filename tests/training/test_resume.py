@@ -171,6 +171,7 @@ def test_a_wrong_setting_never_falls_back_to_the_older_snapshot(tmp_path):
         (["preset=quick", "task=cup_catch"], ["preset=debug"]),
     ],
 )
+@pytest.mark.slow
 def test_a_preset_added_later_changes_only_its_own_keys(first, again):
     first = [*first, "num_train_frames=3000000", "batch_size=128"]
     assert resumed_values(compose(first), first, compose(again), again) == compose(first) | {
@@ -181,6 +182,7 @@ def test_a_preset_added_later_changes_only_its_own_keys(first, again):
     }
 
 
+@pytest.mark.slow
 def test_state_that_could_not_be_loaded_again_is_refused_at_the_start(tmp_path, monkeypatch):
     monkeypatch.setattr(Wrapper, "state_dict", lambda _: {"gain": np.float64(1)})
     with pytest.raises(UserError, match=r"only tensors and plain Python values, not .*numpy.float64"):

@@ -106,6 +106,7 @@ def test_tensorboard_has_every_column(straight):
             assert [event.value for event in logged] == pytest.approx([row[column] for row in rows])
 
 
+@pytest.mark.slow
 def test_whatever_metrics_an_agent_returns_are_logged(tmp_path):
     rows = read_table(run(tmp_path, f"agent._target_={PARTS}.Minimal") / "train.csv")
     assert [row["Odd, name²"] for row in rows] == [2.5] * 6
@@ -150,6 +151,7 @@ def test_a_budget_that_binds_is_marked_with_the_one_that_would_not(tmp_path, cap
     assert results(tmp_path / "large", "train")[-1]["buffer_size"] == 80
 
 
+@pytest.mark.slow
 def test_a_nan_loss_stops_the_run_and_spares_the_last_snapshot(tmp_path):
     with pytest.raises(DivergenceError, match="at step 26, critic_loss was NaN"):
         run(tmp_path, f"agent._target_={PARTS}.Poisoned")
@@ -163,6 +165,7 @@ def test_no_noise_is_no_divergence(tmp_path):
     assert results(run(tmp_path, "stddev_schedule=0"), "train")[-1]["frame"] == 160
 
 
+@pytest.mark.slow
 def test_diverging_physics_stops_the_run_with_the_step(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo leaves its own log here
     monkeypatch.setenv("MISHAP", "explode@25")
@@ -199,6 +202,7 @@ def test_the_agent_learns_from_exactly_what_it_saw_and_did(tmp_path):
 
 
 @pytest.mark.parametrize("key", ["train_wrappers", "eval_wrappers"])
+@pytest.mark.slow
 def test_a_wrapper_that_changes_a_shape_is_refused(tmp_path, key):
     with pytest.raises(UserError, match=r"changes frame_shape from \(16, 16, 3\) to \(8, 8, 3\)"):
         run(tmp_path, f"{key}=[{{_target_:{PARTS}.Cropped}}]")

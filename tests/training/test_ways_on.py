@@ -105,6 +105,7 @@ def test_side_outputs_that_fail_cost_only_themselves(straight, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("key", ["train_wrappers", "eval_wrappers"])
+@pytest.mark.slow
 def test_a_nan_reward_fails_the_run_and_names_the_wrapper(tmp_path, key):
     with pytest.raises(DivergenceError, match=r"NanReward.* a reward of nan"):
         run(tmp_path, f"{key}={wrappers('NanReward')}")
@@ -137,6 +138,7 @@ def test_numpys_draws_keep_their_order_under_overlap_and_capture(tmp_path, caplo
 @pytest.mark.parametrize(
     ("override", "cause"), [("gpu_share=0.5", "no effect with device=cpu"), ("~agent.use_tb", "would remove")]
 )
+@pytest.mark.slow
 def test_a_resume_refuses_what_would_have_no_effect_on_that_run(copy, override, cause):
     with pytest.raises(UserError, match=cause):
         drqv2.train(f"resume={copy}", "num_train_frames=200", override)
