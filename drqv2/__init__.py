@@ -3,13 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from drqv2 import _moved  # noqa: F401 (installs the old import paths)
-
 if TYPE_CHECKING:
     from drqv2.agent import DrQV2Agent
-    from drqv2.api.evaluation import evaluate
-    from drqv2.api.policy import load_policy
     from drqv2.api.training import TrainResult, train
+    from drqv2.evaluation.command import evaluate
+    from drqv2.evaluation.policy import load_policy
 
 __all__ = ["DrQV2Agent", "TrainResult", "evaluate", "load_policy", "train"]
 
@@ -17,8 +15,8 @@ __all__ = ["DrQV2Agent", "TrainResult", "evaluate", "load_policy", "train"]
 _EXPORTS = {
     "DrQV2Agent": "drqv2.agent",
     "TrainResult": "drqv2.api.training",
-    "evaluate": "drqv2.api.evaluation",
-    "load_policy": "drqv2.api.policy",
+    "evaluate": "drqv2.evaluation.command",
+    "load_policy": "drqv2.evaluation.policy",
     "train": "drqv2.api.training",
 }
 

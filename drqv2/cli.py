@@ -137,14 +137,14 @@ def check(argv: list[str]) -> int:
 
 @_command
 def evaluate(argv: list[str]) -> None:
-    from drqv2.api.evaluation import main
+    from drqv2.evaluation.command import main
 
     main(argv)
 
 
 @_command
 def export(argv: list[str]) -> None:
-    from drqv2.api.export import main
+    from drqv2.export.command import main
 
     main(argv)
 

@@ -11,9 +11,9 @@ from torch.nn.functional import mse_loss
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from drqv2.accelerate.capture import CapturedStep, Tensors
+from drqv2.accelerate.compilation import CompiledUpdate, Update
 from drqv2.agent.augmentation import RandomShift, for_each_view
-from drqv2.agent.capture import CapturedStep, Tensors
-from drqv2.agent.compilation import CompiledUpdate, Update
 from drqv2.agent.interface import IMPORTANCE_WEIGHT, TD_ERROR, Batch
 from drqv2.agent.networks import Actor, Critic, Encoder, evaluating
 from drqv2.agent.noise import entropy, log_probability, noisy

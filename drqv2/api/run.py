@@ -11,14 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from drqv2 import build
-from drqv2.agent.runtime import configure_torch
-from drqv2.api.isolation import isolated
+from drqv2.accelerate.runtime import configure_torch
+from drqv2.build.trainer import Run, build_trainer
 from drqv2.config import Config, learning_settings, read_run_config, resumed_values
 from drqv2.config.unused import check_overruled, typed_keys
 from drqv2.errors import DivergenceError, Interrupted, Stopped, UserError
+from drqv2.evaluation.periodic import OnEval
 from drqv2.loggers.console import logging_to_file
 from drqv2.resources.fit import check_disk, check_memory
 from drqv2.resources.hardware import Hardware
+from drqv2.resources.isolation import isolated
 from drqv2.resources.plan import Plan
 from drqv2.resources.stopping import StopSignals
 from drqv2.runs import saved
@@ -28,7 +30,6 @@ from drqv2.runs.folder import RunFolder
 from drqv2.runs.origin import describe_origin, train_command
 from drqv2.runs.resuming import Resumption
 from drqv2.runs.status import RunStatus, read_status
-from drqv2.training.evaluations import OnEval
 from replay import NothingToSampleError, WorkerError
 from replay.system.limits import memory_limit
 
@@ -98,7 +99,7 @@ def train(
             stack.enter_context(folder.locked())
         log.info(f"Run folder: {folder.path}")
         metadata = _run_metadata(config, overrides, hardware, plan, resumption)
-        run = build.Run(config, hardware, plan, folder, RunStatus(folder.path), metadata, resumption)
+        run = Run(config, hardware, plan, folder, RunStatus(folder.path), metadata, resumption)
 
         def start() -> None:
             about = {key: getattr(config, key) for key in ("seed", "experiment", "num_train_frames")}
@@ -110,7 +111,7 @@ def train(
         try:
             if not resumption:  # a resume can still be refused while its replay is read
                 start()
-            with build.build_trainer(run, signals, on_eval) as trainer:
+            with build_trainer(run, signals, on_eval) as trainer:
                 if resumption:
                     start()
                 trainer.run()
@@ -227,7 +228,7 @@ def _run_metadata(
     }
 
 
-def _record_failure(run: build.Run, error: BaseException) -> None:
+def _record_failure(run: Run, error: BaseException) -> None:
     """Write the status, and raise unless `on_eval` asked for the stop."""
     is_stop = isinstance(error, Interrupted | KeyboardInterrupt)
     if isinstance(error, OSError):

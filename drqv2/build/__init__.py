@@ -4,11 +4,8 @@ from drqv2.build.agent import make_agent, make_learner
 from drqv2.build.environment import check_camera, env_spec, make_environment
 from drqv2.build.planning import measure, plan_run
 from drqv2.build.trackers import make_trackers
-from drqv2.build.trainer import Run, build_trainer
 
 __all__ = [
-    "Run",
-    "build_trainer",
     "check_camera",
     "env_spec",
     "make_agent",

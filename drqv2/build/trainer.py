@@ -15,7 +15,7 @@ import torch
 
 from drqv2.agent import Agent
 from drqv2.agent.schedules import parse_schedule
-from drqv2.build.agent import make_agent, make_learner
+from drqv2.build.agent import make_learner
 from drqv2.build.environment import make_environment
 from drqv2.build.trackers import make_trackers
 from drqv2.config import Config
@@ -24,7 +24,7 @@ from drqv2.data.demonstrations import load_demonstrations
 from drqv2.data.priorities import PriorityFeedback
 from drqv2.envs import FrameStack
 from drqv2.envs.tasks import is_external
-from drqv2.evaluation import EvaluationPool, Request, evaluation_seed
+from drqv2.evaluation.periodic import Evaluations, OnEval, make_pool
 from drqv2.loggers.logger import Logger
 from drqv2.loggers.memory_columns import MemoryColumns
 from drqv2.loggers.video import wants_video
@@ -37,7 +37,6 @@ from drqv2.runs.resuming import Resumption
 from drqv2.runs.status import RunStatus
 from drqv2.training.checkpoints import Checkpoints
 from drqv2.training.env_thread import EnvThread
-from drqv2.training.evaluations import Evaluations, OnEval
 from drqv2.training.schedule import Schedule
 from drqv2.training.snapshots import Snapshots
 from drqv2.training.trainer import Trainer
@@ -76,7 +75,7 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
         def owned(make: Callable[..., Any], *arguments: Any) -> Any:
             return stack.enter_context(closing(signals.interruptible(make)(*arguments)))
 
-        pool = owned(_make_pool, config, hardware, check_stop) if config.eval_every_frames else None
+        pool = owned(make_pool, config, hardware, check_stop) if config.eval_every_frames else None
         seed_run(config.seed, hardware.device)
         env: EnvThread = owned(_make_env_thread, config, hardware)
         buffer: ReplayBuffer = owned(_make_buffer, run)
@@ -125,17 +124,7 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
             snapshot,
             copy_every_steps=_STEPS_BETWEEN_COPIES if is_external(config.task_name) else 1,
         )
-        evaluations = Evaluations(
-            run.folder,
-            schedule,
-            agent,
-            logger,
-            pool,
-            partial(_evaluation_request, run, schedule),
-            {key: run.metadata[key] for key in ("config", "origin")},
-            config.snapshot.every_policy,
-            on_eval,
-        )
+        evaluations = Evaluations(config, run.folder, schedule, agent, logger, pool, run.metadata, on_eval)
         checkpoints = Checkpoints(snapshots, evaluations, check_stop, before_copy)
         yield _instrumented(Trainer(env, agent, replay, logger, checkpoints, schedule), update, signals)
 
@@ -168,20 +157,6 @@ def _make_env_thread(config: Config, hardware: Hardware) -> EnvThread:
         overlap = False
     stack = FrameStack(config.frame_stack, bool(config.proprio))
     return EnvThread(partial(make_environment, config, for_training=True), stack, overlap)
-
-
-def _make_pool(config: Config, hardware: Hardware, check_stop: StopCheck) -> EvaluationPool:
-    return EvaluationPool(
-        partial(make_agent, config),
-        partial(make_environment, config, for_training=False),
-        frame_stack=config.frame_stack,
-        workers=hardware.eval_workers,
-        device="cpu" if config.deterministic else str(hardware.device),  # the choice of device is by timing
-        seed=config.seed,
-        skip_diverged=config.skip_diverged_episodes,
-        proprio=bool(config.proprio),
-        check=check_stop,
-    )
 
 
 def _make_buffer(run: Run) -> ReplayBuffer:
@@ -240,17 +215,4 @@ def _make_logger(run: Run, schedule: Schedule, memory: MemoryColumns) -> Logger:
         train_video=train_video,
         count_diverged=config.skip_diverged_episodes,
         best_by=config.snapshot.best_by,
-    )
-
-
-def _evaluation_request(run: Run, schedule: Schedule, progress: Mapping[str, Any]) -> Request:
-    config, frame = run.config, progress["frame"]
-    interval = (schedule.eval_every_steps or 1) * config.action_repeat
-    filmed = wants_video(config.max_videos, schedule.total_frames, frame - interval + 1, interval)
-    return Request(
-        policy=run.folder.policy(frame),
-        step=progress["step"],
-        episodes=config.num_eval_episodes,
-        seed=evaluation_seed(config.seed, frame),
-        video=run.folder.path / "eval_video" / f"{frame}.mp4" if config.save_video and filmed else None,
     )

@@ -16,8 +16,7 @@ from hydra.core.utils import env_override
 from PIL import Image
 
 from drqv2 import build
-from drqv2.agent.runtime import configure_torch
-from drqv2.api.isolation import isolated
+from drqv2.accelerate.runtime import configure_torch
 from drqv2.check.comparisons import COMPARISONS
 from drqv2.check.forecast import Forecast, forecast
 from drqv2.check.sample import Sample
@@ -26,6 +25,7 @@ from drqv2.config import Config, compose_job, rules
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
+from drqv2.resources.isolation import isolated
 from drqv2.resources.trial import try_environment
 from drqv2.runs.files import check_writable
 from replay.system.limits import memory_limit, usable_cpus

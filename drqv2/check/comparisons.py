@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from drqv2 import build
+from drqv2.accelerate.capture import OUTPUT_TOLERANCE, part_errors
+from drqv2.accelerate.runtime import configure_torch, restoring_torch_settings
 from drqv2.agent import Batch
-from drqv2.agent.capture import OUTPUT_TOLERANCE, part_errors
-from drqv2.agent.runtime import configure_torch, restoring_torch_settings
 from drqv2.api import run
 from drqv2.check.sample import Sample
 from drqv2.data.device_replay import same_batch

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from drqv2.agent.runtime import activation_bytes
+from drqv2.accelerate.runtime import activation_bytes
 from drqv2.config import Config
 from drqv2.data import cache_bytes
 from drqv2.envs.spec import EnvSpec

@@ -14,12 +14,12 @@ import yaml
 
 from drqv2.errors import UserError
 from drqv2.runs.files import replacing
-from drqv2.runs.status import read_status
+from drqv2.runs.status import STATUS_FILE, read_status
 
 log = logging.getLogger(__name__)
 
 MILESTONES = (100_000, 500_000, 1_000_000, 3_000_000, 30_000_000)  # frames whose policies are kept
-_OUTPUTS = ("config.yaml", "status.json", "policies", "replay", "tb", "eval_video", "train_video")
+KINDS = ("train", "eval")  # of rows and videos
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,81 @@ class RunFolder:
         return self.path / "snapshot.previous.pt"
 
     @property
+    def unusable_snapshot(self) -> Path:
+        """Where a resume puts a snapshot that it could not use."""
+        return self.path / "snapshot.unusable.pt"
+
+    def table(self, kind: str) -> Path:
+        """The CSV log of "train" or "eval"."""
+        return self.path / f"{kind}.csv"
+
+    @property
+    def tables(self) -> list[Path]:
+        return [self.table(kind) for kind in KINDS]
+
+    def video_folder(self, kind: str) -> Path:
+        return self.path / f"{kind}_video"
+
+    def video(self, kind: str, frame: int, condition: str | None = None) -> Path:
+        return self.video_folder(kind) / (f"{frame}_{condition}.mp4" if condition else f"{frame}.mp4")
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tb"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    @property
+    def trackers_log(self) -> Path:
+        return self.path / "trackers.log"
+
+    def tracker_record(self, key: str) -> Path:
+        """Where a tracker notes what it has sent."""
+        return self.path / f".tracker-{key}.json"
+
+    @property
+    def status(self) -> Path:
+        return self.path / STATUS_FILE
+
+    @property
+    def config(self) -> Path:
+        """The resolved settings now in force."""
+        return self.path / "config.yaml"
+
+    @property
+    def first_config(self) -> Path:
+        """The settings of the first start. Upstream's runs have only this one, unresolved."""
+        return self.path / ".hydra" / "config.yaml"
+
+    @property
+    def first_overrides(self) -> Path:
+        return self.path / ".hydra" / "overrides.yaml"
+
+    @property
+    def upstream_buffer(self) -> Path:
+        """Where upstream keeps its episodes."""
+        return self.path / "buffer"
+
+    @property
+    def outputs(self) -> list[Path]:
+        """The files and folders that training writes, but for its settings, status, log and snapshots."""
+        return [*self.tables, self.policy_folder, self.tensorboard, *map(self.video_folder, KINDS)]
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self.snapshots) or any(path.exists() for path in self.tables)
+
+    def owns(self, path: Path) -> bool:
+        """Whether a run in this folder writes `path`."""
+        folders = self.policy_folder, self.saved_replay(None, ""), self.first_config.parent
+        snapshots = self.snapshot, self.previous_snapshot, self.unusable_snapshot
+        return (
+            path in (*self.tables, *snapshots, self.status, self.config, self.log) or path.parent in folders
+        )
+
+    @property
     def snapshots(self) -> list[Path]:
         """Those that exist, newest first."""
         return [path for path in (self.snapshot, self.previous_snapshot) if path.exists()]
@@ -81,29 +156,25 @@ class RunFolder:
 
     def check_unused(self) -> None:
         """Raise `UserError` if a run that starts here would overwrite results, or files that no run wrote."""
-        if any((self.path / name).exists() for name in ("train.csv", "eval.csv")):
+        if self.has_results:
             raise UserError(
                 f"{self.path} holds results but no snapshot to continue from; choose another folder"
             )
         if not {"state", "updated_at"} <= read_status(self.path).keys():
-            for name in _OUTPUTS:
-                if (self.path / name).exists():
-                    raise UserError(f"a run in {self.path} would overwrite its {name}; choose another folder")
+            for path in (self.config, self.status, self.saved_replay(None, ""), *self.outputs):
+                if path.exists():
+                    raise UserError(
+                        f"a run in {self.path} would overwrite its {path.name}; choose another folder"
+                    )
 
     def write_config(self, values: Mapping[str, Any], overrides: Sequence[str]) -> None:
         """Write config.yaml, and .hydra/ (which upstream's users read) if this is the first start."""
         values = {key: value for key, value in values.items() if key != "measured"}  # it is not a setting
-        documents = {"config.yaml": dict(values)} | {
-            name: document
-            for name, document in (
-                (".hydra/config.yaml", dict(values)),
-                (".hydra/overrides.yaml", list(overrides)),
-            )
-            if not (self.path / name).exists()
-        }
-        (self.path / ".hydra").mkdir(exist_ok=True)
-        for name, document in documents.items():
-            with replacing(self.path / name) as file:
+        first = {self.first_config: values, self.first_overrides: list(overrides)}
+        documents = {self.config: values} | {path: each for path, each in first.items() if not path.exists()}
+        self.first_config.parent.mkdir(exist_ok=True)
+        for path, document in documents.items():
+            with replacing(path) as file:
                 file.write(yaml.safe_dump(document, sort_keys=False).encode())
 
     @property

@@ -17,14 +17,14 @@ from drqv2.errors import UserError
 HEARTBEAT_SECONDS = 5
 # Network file systems show a change up to a minute late, and clocks differ.
 SILENT_SECONDS = 120
-_FILE = "status.json"
+STATUS_FILE = "status.json"
 _LONGEST_REASON = 1000  # so that the file stays within one block
 
 
 def read_status(folder: Path) -> dict[str, Any]:
     """Empty if the folder has none that can be read."""
     with suppress(OSError, ValueError):
-        if isinstance(status := json.loads((folder / _FILE).read_bytes()), dict):
+        if isinstance(status := json.loads((folder / STATUS_FILE).read_bytes()), dict):
             return status
     return {}
 
@@ -65,7 +65,7 @@ class RunStatus:
         try:
             _write(descriptor, read_status(self._folder) | {"state": state, "reason": reason} | fields)
         except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self._folder / _FILE)) from error
+            raise OSError(error.errno, error.strerror, str(self._folder / STATUS_FILE)) from error
         finally:
             os.close(descriptor)
 
@@ -113,14 +113,14 @@ class RunStatus:
 def _write(folder: int, status: dict[str, Any]) -> None:
     """Replace the file in one step. On a full disk, overwrite it instead, which needs no new block."""
     text = json.dumps(status | {"updated_at": time.time()}, indent=1).encode()
-    partial_name, opener = f".{_FILE}.partial", partial(os.open, mode=0o666, dir_fd=folder)
+    partial_name, opener = f".{STATUS_FILE}.partial", partial(os.open, mode=0o666, dir_fd=folder)
     try:
         with open(partial_name, "wb", opener=opener) as file:
             file.write(text)
-        os.replace(partial_name, _FILE, src_dir_fd=folder, dst_dir_fd=folder)
+        os.replace(partial_name, STATUS_FILE, src_dir_fd=folder, dst_dir_fd=folder)
     except OSError:
         with suppress(OSError):
             os.unlink(partial_name, dir_fd=folder)
-        with open(_FILE, "r+b", opener=opener) as file:
+        with open(STATUS_FILE, "r+b", opener=opener) as file:
             file.write(text)
             file.truncate()

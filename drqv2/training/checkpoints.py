@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from drqv2.envs.interface import PhysicsDivergenceError
 from drqv2.errors import DivergenceError
-from drqv2.training.evaluations import Evaluations
+from drqv2.evaluation.periodic import Evaluations
 from drqv2.training.snapshots import Snapshots
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch.overrides import TorchFunctionMode
 
-from drqv2.agent.host_random import watching_host_draws
+from drqv2.accelerate.host_random import watching_host_draws
 from drqv2.envs import Environment, FrameStack, Step
 
 log = logging.getLogger(__name__)

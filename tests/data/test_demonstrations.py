@@ -5,8 +5,8 @@ import pytest
 
 import drqv2
 from drqv2.agent import DrQV2Agent
-from drqv2.api.export import main as export
 from drqv2.errors import UserError
+from drqv2.export.command import main as export
 from tests.envs.test_external import RICH
 from tests.training.runs import TINY, assert_same_run, resume, run
 

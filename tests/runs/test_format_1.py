@@ -11,7 +11,7 @@ import pytest
 
 from drqv2 import load_policy
 from drqv2.analysis.command import main as report
-from drqv2.api.export import export_replay
+from drqv2.export.command import export_replay
 from drqv2.runs.folder import RunFolder
 from tests.training.runs import results, resume, snapshot
 

@@ -17,8 +17,8 @@ from speed import baseline_training, fast_machine, floor
 from speed.baseline_agent import BaselineAgent
 
 import drqv2
+from drqv2.accelerate.runtime import configure_torch
 from drqv2.agent import Batch, stack_channels
-from drqv2.agent.runtime import configure_torch
 from drqv2.build import make_agent, make_environment
 from drqv2.config import Config, compose
 from drqv2.envs import action_size

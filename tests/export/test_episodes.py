@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from drqv2.api.export import main
 from drqv2.errors import UserError
+from drqv2.export.command import main
 from tests.training.runs import results
 
 

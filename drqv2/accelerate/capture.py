@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from drqv2.agent.host_random import watching_host_draws
+from drqv2.accelerate.host_random import watching_host_draws
 
 log = logging.getLogger(__name__)
 

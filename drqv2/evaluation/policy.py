@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 from drqv2.agent import Agent
-from drqv2.api.evaluation import frame_rule
 from drqv2.build import make_agent, make_environment
 from drqv2.config import Config, read_run_config, rules, with_defaults
 from drqv2.envs import Environment, Observation
 from drqv2.errors import UserError
+from drqv2.evaluation.command import frame_rule
 from drqv2.resources.randomness import own_randomness
 from drqv2.runs import saved
 from drqv2.runs.csv_reading import read_table

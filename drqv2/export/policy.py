@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drqv2.api.policy import Policy
 from drqv2.build import env_spec
 from drqv2.envs import Observation
 from drqv2.envs.tasks import find_task, is_external
 from drqv2.errors import UserError
+from drqv2.evaluation.policy import Policy
 from drqv2.runs.files import check_writable, replacing
 
 _TOLERANCE = 1e-4  # on noise, which a trained encoder magnifies more than it does real images

@@ -7,8 +7,8 @@ import onnxruntime
 import pytest
 
 import drqv2
-from drqv2.api.export import main as export
 from drqv2.errors import UserError
+from drqv2.export.command import main as export
 from tests.envs.test_external import RICH
 from tests.training.runs import ROOT
 

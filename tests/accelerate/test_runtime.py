@@ -7,7 +7,7 @@ from operator import attrgetter
 import pytest
 import torch
 
-from drqv2.agent.runtime import configure_torch, restoring_torch_settings
+from drqv2.accelerate.runtime import configure_torch, restoring_torch_settings
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 SWITCHES = ["cudnn.benchmark", "cudnn.allow_tf32", "cuda.matmul.allow_tf32"]
@@ -86,7 +86,7 @@ def test_determinism_and_the_compilers_changes_are_undone(monkeypatch):
 
 HEAP_SCRIPT = """
 import psutil
-from drqv2.agent.allocator import keep_freed_memory, restoring_allocator
+from drqv2.accelerate.allocator import keep_freed_memory, restoring_allocator
 start = psutil.Process().memory_info().rss
 def report(allocate):
     len(b"x" * allocate)

@@ -12,14 +12,14 @@ from typing import Any
 
 import torch
 
-from drqv2.agent.runtime import configure_torch
+from drqv2.accelerate.runtime import configure_torch
 from drqv2.analysis.grouping import experiment_name, group_names
-from drqv2.api.policy import Policy, load_policy
-from drqv2.api.scores import Row, check_destination, success_rate, summary, write_scores
 from drqv2.build import env_spec, make_environment, measure
 from drqv2.config import Config, read_run_config
 from drqv2.errors import UserError
 from drqv2.evaluation import Episode, EvaluationPool, Request, Setup, evaluation_seed
+from drqv2.evaluation.policy import Policy, load_policy
+from drqv2.evaluation.scores import Row, check_destination, success_rate, summary, write_scores
 from drqv2.resources.devices import find_device
 from drqv2.resources.hardware import unimportable_target
 from drqv2.runs.files import check_writable

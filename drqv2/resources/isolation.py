@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from drqv2.agent.runtime import restoring_torch_settings
+from drqv2.accelerate.runtime import restoring_torch_settings
 from drqv2.loggers.console import logging_to_console
 from drqv2.resources.randomness import random_state, set_random_state
 

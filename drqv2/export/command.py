@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from drqv2.api.evaluation import frame_rule
 from drqv2.config import rules
 from drqv2.config.arguments import Key, parse_keys
 from drqv2.errors import UserError
+from drqv2.evaluation.command import frame_rule
 from drqv2.runs.files import check_writable
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.upstream.episodes import write_episode
@@ -29,8 +29,8 @@ def main(argv: Sequence[str]) -> None:
     if options["policy"]:
         if options["out"]:
             raise UserError("out= is for the replay and policy= for the policy; export one at a time")
-        from drqv2.api.deployment import export_policy
-        from drqv2.api.policy import load_policy
+        from drqv2.evaluation.policy import load_policy
+        from drqv2.export.policy import export_policy
 
         policy = load_policy(options["run"], options["frame"])
         export_policy(policy, Path(options["policy"]))

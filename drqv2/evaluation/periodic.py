@@ -5,13 +5,19 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 from drqv2.agent import Agent
+from drqv2.build.agent import make_agent
+from drqv2.build.environment import make_environment
+from drqv2.config import Config
 from drqv2.errors import DivergenceError, Interrupted
-from drqv2.evaluation import EvaluationPool, Request
+from drqv2.evaluation import EvaluationPool, Request, evaluation_seed
 from drqv2.loggers.logger import Logger
+from drqv2.loggers.video import wants_video
+from drqv2.resources.hardware import Hardware
 from drqv2.resources.randomness import own_randomness
 from drqv2.runs import saved
 from drqv2.runs.folder import MILESTONES, RunFolder
@@ -24,32 +30,44 @@ MAX_PENDING = 2
 OnEval = Callable[[dict[str, float]], object]
 
 
+def make_pool(config: Config, hardware: Hardware, check_stop: Callable[[], None]) -> EvaluationPool:
+    return EvaluationPool(
+        partial(make_agent, config),
+        partial(make_environment, config, for_training=False),
+        frame_stack=config.frame_stack,
+        workers=hardware.eval_workers,
+        device="cpu" if config.deterministic else str(hardware.device),  # the choice of device is by timing
+        seed=config.seed,
+        skip_diverged=config.skip_diverged_episodes,
+        proprio=bool(config.proprio),
+        check=check_stop,
+    )
+
+
 class Evaluations:
     """Turns saved policies into rows of eval.csv. Training waits while over `MAX_PENDING` are in the pool.
 
     Args:
         pool: Plays the episodes, or None if the schedule has no evaluations.
-        request: Returns the evaluation of the policy that was saved with the given progress.
-        metadata: Stored in each policy file as it is.
-        keep_all: Keep every evaluated policy, and not only the best, the last and the milestones.
+        metadata: The run's. Its config and origin are stored in each policy file.
         on_eval: Called with each new row. If it returns true, `before_step` raises `Interrupted`.
     """
 
     def __init__(
         self,
+        config: Config,
         folder: RunFolder,
         schedule: Schedule,
         agent: Agent,
         logger: Logger,
         pool: EvaluationPool | None,
-        request: Callable[[Mapping[str, Any]], Request],
         metadata: Mapping[str, Any],
-        keep_all: bool = False,
         on_eval: OnEval | None = None,
     ) -> None:
         self._folder, self._schedule, self._agent, self._logger = folder, schedule, agent, logger
-        self._pool, self._request, self._metadata = pool, request, metadata
-        self._keep_all, self._on_eval, self._asked_to_stop = keep_all, on_eval, False
+        self._config, self._pool = config, pool
+        self._metadata = {key: metadata[key] for key in ("config", "origin")}
+        self._keep_all, self._on_eval, self._asked_to_stop = config.snapshot.every_policy, on_eval, False
         self._max_pending = MAX_PENDING if pool and pool.pids else 0
         self._milestone_steps = {math.ceil(frame / schedule.action_repeat) for frame in MILESTONES}
         self._pending: deque[Mapping[str, Any]] = deque()  # the progress of each policy in the pool
@@ -122,6 +140,18 @@ class Evaluations:
             self._collect(self._max_pending - 1)
             self._pending.append(progress)
             self._pool.submit(self._request(progress))
+
+    def _request(self, progress: Mapping[str, Any]) -> Request:
+        config, frame = self._config, progress["frame"]
+        interval = (config.eval_every_steps or 1) * config.action_repeat
+        filmed = wants_video(config.max_videos, self._schedule.total_frames, frame - interval + 1, interval)
+        return Request(
+            policy=self._folder.policy(frame),
+            step=progress["step"],
+            episodes=config.num_eval_episodes,
+            seed=evaluation_seed(config.seed, frame),
+            video=self._folder.video("eval", frame) if config.save_video and filmed else None,
+        )
 
     def _collect(self, max_pending: int) -> None:
         """Log the results that are ready, and wait for more while over `max_pending` are left."""

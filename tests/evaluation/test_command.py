@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import drqv2
-from drqv2.api.evaluation import main
-from drqv2.api.scores import summary
 from drqv2.errors import UserError
+from drqv2.evaluation.command import main
+from drqv2.evaluation.scores import summary
 from tests.training.runs import ROOT, results, snapshot
 
 

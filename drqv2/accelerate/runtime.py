@@ -9,7 +9,7 @@ from operator import attrgetter
 import torch
 from torch.distributions import Distribution
 
-from drqv2.agent.allocator import keep_freed_memory, restoring_allocator
+from drqv2.accelerate.allocator import keep_freed_memory, restoring_allocator
 
 # Prefixes of the environment variables that `configure_torch`, CUDA's start-up and the compiler set.
 _VARIABLES = ("CUBLAS_", "CUDA_MODULE_LOADING", "KMP_DUPLICATE_LIB_OK", "TORCH", "_TORCH", "TRITON_")

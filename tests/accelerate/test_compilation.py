@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from drqv2.agent.compilation import CompiledUpdate
+from drqv2.accelerate.compilation import CompiledUpdate
 from tests.agent.small import small_agent, train
 
 

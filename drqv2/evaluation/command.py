@@ -16,7 +16,7 @@ from drqv2.envs import canonical_task_name
 from drqv2.errors import UserError
 
 if TYPE_CHECKING:
-    from drqv2.api.scores import Row
+    from drqv2.evaluation.scores import Row
 
 AnyPath = str | os.PathLike[str]
 
@@ -66,8 +66,8 @@ def evaluate(
         arguments["episodes"] = "run" if seed == "run" else 10
     options = {name: key.rule(name, _plain(arguments[name])) for name, key in _KEYS.items()}
 
-    from drqv2.api.isolation import isolated
-    from drqv2.api.scoring import Options, score_runs
+    from drqv2.evaluation.scoring import Options, score_runs
+    from drqv2.resources.isolation import isolated
 
     with isolated():
         return score_runs(Options(**options))

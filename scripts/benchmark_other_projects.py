@@ -1,1 +1,0 @@
-benchmarks/benchmark_other_projects.py

@@ -1,1 +1,0 @@
-benchmarks/benchmark_snapshots.py

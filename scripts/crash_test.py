@@ -1,1 +1,0 @@
-benchmarks/crash_test.py

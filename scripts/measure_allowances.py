@@ -1,1 +1,0 @@
-benchmarks/measure_allowances.py

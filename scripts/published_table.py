@@ -1,1 +1,0 @@
-benchmarks/published_table.py
