@@ -56,9 +56,7 @@ class Child:
     ) -> None:
         first_call = pickle.dumps((build, arguments))
         self.name, self.unanswered = name, 0
-        self.on_warning: Callable[[str, str], object] = lambda name, text: logging.getLogger(name).warning(
-            text
-        )
+        self.on_warning: Callable[[str, str], object] = log_warning
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
         ours, theirs = socket.socketpair()
         for end in (ours, theirs):
@@ -133,6 +131,10 @@ class Child:
         self.unanswered += 1
         with suppress(ConnectionError):  # `result` says how it died
             self._connection.send_bytes(call)
+
+
+def log_warning(logger: str, text: str) -> None:
+    logging.getLogger(logger).warning(text)
 
 
 def describe_exit(code: int) -> str:

@@ -6,7 +6,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from drqv2.agent import DrQV2Agent, capture
+from drqv2.accelerate import capture
+from drqv2.agent import DrQV2Agent
 from tests.agent.small import random_batch, small_agent
 
 

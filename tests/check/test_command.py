@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from drqv2 import build, cli
-from drqv2.agent import capture
+from drqv2.accelerate import capture
 from drqv2.check import comparisons
 from drqv2.check.forecast import forecast
 from drqv2.check.sample import Sample

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from scripts import recording
+from scripts.benchmarks import recording
 
 
 @pytest.mark.parametrize("task_name", ["walker_walk", "quadruped_run"])

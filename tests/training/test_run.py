@@ -8,9 +8,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from drqv2.errors import DivergenceError, UserError
+from drqv2.evaluation import periodic as evaluations
 from drqv2.runs.csv_reading import read_table
 from drqv2.runs.status import read_status
-from drqv2.training import evaluations
 from tests.training.runs import (
     PARTS,
     RENDERED,
