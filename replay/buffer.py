@@ -154,6 +154,11 @@ class ReplayBuffer:
         episode.clear()
         episode.is_open = False
 
+    @property
+    def can_sample(self) -> bool:
+        """Whether `sample` has a transition to return. Cheap enough to ask at every step."""
+        return self._parts.loader.can_sample()
+
     @uninterrupted
     def sample(self, importance_exponent: float | None = None) -> Batch:
         """The next batch. Its pixels are a view of a batch slot, valid until the next call.
@@ -265,7 +270,7 @@ class ReplayBuffer:
         if self._parts.encoder:  # an episode that ended without a step has left a reference of its own
             self._parts.encoder.compressor.cache_clear()
         store.restore(checkpoint)
-        self._parts.loader.served = checkpoint["batches"]
+        self.skip_to_batch(checkpoint["batches"])
 
     def close(self) -> None:
         """Stop the workers and give the memory back."""

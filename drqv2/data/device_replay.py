@@ -59,19 +59,22 @@ class DeviceReplay:
         """The number of transitions held, of finished episodes."""
         return len(self.buffer)
 
-    def start_episode(self, step: Step) -> None:
-        """Begin an episode with what a reset returned. An episode that is still open is discarded."""
-        self.buffer.discard_episode()
-        self.buffer.start_episode(step.frame, extras=self._extras(step))
-        if self._cache:
-            self._cache.start_episode(step.frame)
+    @property
+    def can_sample(self) -> bool:
+        """Whether `sample` has a transition to return."""
+        return self.buffer.can_sample
 
-    def add(self, action: np.ndarray, step: Step) -> None:
+    def start_episode(self, step: Step, env: int = 0) -> None:
+        """Begin an episode with what a reset returned. One that `env` still has open is discarded."""
+        self.buffer.discard_episode(env)
+        self.buffer.start_episode(step.frame, env=env, extras=self._extras(step))
+
+    def add(self, action: np.ndarray, step: Step, env: int = 0) -> None:
         """Store an action and the step that it led to. Raises `ValueError` if either is malformed."""
-        next_row = self.buffer.held_rows.stop
-        self.buffer.add(step.frame, action, step.reward, step.discount, step.last, extras=self._extras(step))
-        if self._cache:
-            self._cache.add(step.frame, joined=range(next_row, self.buffer.held_rows.stop))
+        extras = self._extras(step)
+        self.buffer.add(step.frame, action, step.reward, step.discount, step.last, env=env, extras=extras)
+        if step.last and self._cache:
+            self._cache.catch_up()
 
     def sample(self) -> Batch:
         """The next batch. Raises `replay.NothingToSampleError` until a long enough episode has ended."""

@@ -20,15 +20,16 @@ GB = 1e9
 
 # PSS measured with the CPU build of torch and Mesa's software renderer.
 _LIBRARY_BYTES = 320e6  # Python and torch
-_EVALUATOR_LIBRARY_BYTES = 250e6  # their code is shared with the trainer
 _WORKER_BYTES = 20e6
 _WORKER_LIBRARY_BYTES = 30e6  # Python and NumPy, which PSS counts once
 # Allowances, not measurements.
 _CUDA_LIBRARY_BYTES = 2.5e9
-_CUDA_CONTEXT_BYTES = 0.5e9  # of each further process, on the host and again on the card
+_CUDA_CONTEXT_BYTES = 0.5e9  # on the card, of each further process
 _CARD_SPARE_BYTES = 2e9  # cuDNN's workspaces, the renderer, and the copy that checks a captured step
 _COMPILER_BYTES = 1e9
 _TRACKER_BYTES = 250e6
+# The host memory of an evaluation worker by its device, beside its environments and its agent.
+EVALUATION_WORKER_BYTES = {"cpu": 250e6, "cuda": 2e9}
 
 
 @dataclass(frozen=True)
@@ -132,8 +133,7 @@ def make_plan(
         + _COMPILER_BYTES * config.compile,
         "workers": layout.settings.num_workers * (_WORKER_BYTES + REFERENCE_SLOTS * layout.reference_bytes),
         "evaluation": evaluators * (further_env + state)
-        + hardware.eval_workers * _EVALUATOR_LIBRARY_BYTES
-        + contexts,
+        + hardware.eval_workers * EVALUATION_WORKER_BYTES[hardware.device.type],
     }
     if demos:
         workers = demos.settings.num_workers * (_WORKER_BYTES + REFERENCE_SLOTS * demos.reference_bytes)
@@ -141,9 +141,7 @@ def make_plan(
     if config.loggers:
         memory["trackers"] = len(config.loggers) * _TRACKER_BYTES
     if cached:
-        memory["device cache"] = layout.open_rows * layout.settings.frame_bytes  # the open episode
-        holder = card if hardware.is_cuda else memory
-        holder["device cache"] = holder.get("device cache", 0) + cache
+        (card if hardware.is_cuda else memory)["device cache"] = cache
     disk = _disk(config, spec, layout, state + 2 * priorities, policy)
     host, on_card, on_disk = (
         {name: round(size) for name, size in part.items()} for part in (memory, card, disk)
@@ -205,6 +203,7 @@ def _demos_layout(config: Config, like: Settings) -> Layout | None:
         memory_bytes=2**62,
         max_episode_steps=found["longest_episode"],
         min_episode_steps=found["transitions"] // found["episodes"],
+        num_envs=1,
         directory=None,
         save_to=None,
         priority_exponent=None,

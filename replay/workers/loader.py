@@ -1,7 +1,6 @@
 """Batches in order, with the next one decoded while the last is in use."""
 
 from collections import deque
-from contextlib import suppress
 from typing import Any
 
 from replay.core.layout import Layout
@@ -26,6 +25,7 @@ class Loader:
         self._draws: deque[Draw] = deque()  # of batches `served`, `served + 1` and so on
         self._decoding = 0  # how many of them have been given a slot
         self._drawn = 0  # since the contents last changed
+        self._found_nothing = False  # likewise
         self._slot = 0  # where the next batch goes
         self._wants_pixels = False  # whether the last batch was decoded
         self.served = 0
@@ -59,16 +59,23 @@ class Loader:
             self._drawn += count
         return self._draws[ahead]
 
+    def can_sample(self) -> bool:
+        if not (self._draws or self._found_nothing):
+            try:
+                self.peek()
+            except NothingToSampleError:
+                self._found_nothing = True
+        return bool(self._draws)
+
     def prefetch(self) -> None:
-        if self._slot_count > 1 and self._wants_pixels and not self._decoding:
-            with suppress(NothingToSampleError):  # raised again when the batch is asked for
-                self._start_decoding()
+        if self._slot_count > 1 and self._wants_pixels and not self._decoding and self.can_sample():
+            self._start_decoding()
 
     def discard_prefetch(self) -> None:
         """Call before the contents or the priorities change, which makes the draws stale."""
         self._pool.wait()
         self._draws.clear()
-        self._decoding = self._drawn = 0
+        self._decoding, self._drawn, self._found_nothing = 0, 0, False
 
     def _start_decoding(self) -> None:
         draw, slot = self.peek(self._decoding), (self._slot + self._decoding) % self._slot_count

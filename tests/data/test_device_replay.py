@@ -48,19 +48,24 @@ class Replays(ExitStack):
         extras = {"state": np.array([*self.random.random(2), np.nan]), "unused": np.zeros(1)}
         return Step(image, self.random.normal(), 0.0 if terminal else 1.0, last, extras, 2)
 
-    def episode(self, length, terminal=False, finish=True):
+    def start(self, env=0):
         step = self.step()
-        self.plain.discard_episode()
-        self.plain.start_episode(step.frame, extras={"state": step.extras["state"]})
+        self.plain.discard_episode(env)
+        self.plain.start_episode(step.frame, env=env, extras={"state": step.extras["state"]})
         for replay in self.all:
-            replay.start_episode(step)
+            replay.start_episode(step, env)
+
+    def add(self, env=0, last=False, terminal=False):
+        step, action = self.step(last, last and terminal), self.random.random(2, np.float32)
+        extras = {"state": step.extras["state"]}
+        self.plain.add(step.frame, action, step.reward, step.discount, last, env=env, extras=extras)
+        for replay in self.all:
+            replay.add(action, step, env)
+
+    def episode(self, length, terminal=False, finish=True):
+        self.start()
         for t in range(1, length + 1):
-            last = finish and t == length
-            step, action = self.step(last, last and terminal), self.random.random(2, np.float32)
-            extras = {"state": step.extras["state"]}
-            self.plain.add(step.frame, action, step.reward, step.discount, step.last, extras=extras)
-            for replay in self.all:
-                replay.add(action, step)
+            self.add(last=finish and t == length, terminal=terminal)
 
     def expected(self):
         batch = self.plain.sample()
@@ -157,17 +162,32 @@ def test_episodes_added_to_the_buffer_directly_reach_the_cache():
         assert replay.cached
 
 
-def test_nothing_is_decoded_after_the_first_batch(monkeypatch):
+def test_each_image_is_decoded_once_and_no_batch_after_the_first(monkeypatch):
     with Replays() as replays:
-        replay = replays.open(cache=True, num_workers=1)
+        replay, decoded, decode = replays.open(cache=True), [], Decoder.decode
         replays.episode(10)
         replays.compare(2)
-        monkeypatch.setattr(Pool, "start_filling", lambda *_: pytest.fail("a worker was asked to decode"))
-        monkeypatch.setattr(Decoder, "decode", lambda *_: pytest.fail("an image was decoded"))
+        monkeypatch.setattr(Pool, "start_filling", lambda *_: pytest.fail("a batch was decoded"))
+        monkeypatch.setattr(Decoder, "decode", lambda *call: (decoded.extend(call[2]), decode(*call)))
         for _ in range(6):
             replays.episode(10)
             draw = replays.plain.draw()
             assert np.array_equal(replay.sample().action, draw.fields["action"])
+        assert len(decoded) == 6 * 11
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_environments_keep_their_open_episodes_apart(device):
+    with Replays(num_envs=3) as replays:
+        replays.open(True, device), replays.open(False, device)
+        for t in range(40):
+            for env, length in enumerate((2, 7, 12)):
+                if t % length == 0:
+                    replays.start(env)
+                replays.add(env, last=t % length == length - 1)
+            assert [replay.can_sample for replay in replays.all] == [t >= 6] * 2  # 2 steps are under nstep
+            replays.compare(1 if t >= 6 else 0)
+        assert replays.all[0].cached
 
 
 def gather_wrong_pixels(self, indices, gather=cache.ImageCache.gather):
