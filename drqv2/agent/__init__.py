@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from drqv2.agent.agent import DrQV2Agent, summarise
     from drqv2.agent.augmentation import RandomShift
     from drqv2.agent.drm import DrMAgent
-    from drqv2.agent.interface import Agent, Batch, stack_channels
+    from drqv2.agent.interface import Agent, Batch, act_all, stack_channels
     from drqv2.agent.networks import Actor, Critic, Encoder
     from drqv2.agent.optimizer import Adam, minimize
 
@@ -21,6 +21,7 @@ __all__ = [
     "DrQV2Agent",
     "Encoder",
     "RandomShift",
+    "act_all",
     "minimize",
     "stack_channels",
     "summarise",

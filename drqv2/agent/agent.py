@@ -98,14 +98,23 @@ class DrQV2Agent(nn.Module):
 
     @torch.no_grad()
     def act(self, obs: Any, step: int, eval_mode: bool) -> np.ndarray:
-        if not eval_mode and step < self.num_expl_steps:
-            return torch.empty(self.action_dim, device=self.device).uniform_(-1, 1).cpu().numpy()
-        arrays = dict(zip(("obs", "proprio"), obs, strict=True)) if self.proprio_dim else {"obs": obs}
-        inputs = {name: torch.tensor(array[None], device=self.device) for name, array in arrays.items()}
         if eval_mode:
-            return self.mean_action(*inputs.values())[0].cpu().numpy()
-        explore = self.captured.get("act", self._explore)
-        return explore(inputs | {"stddev": self.stddev_at(step)})["action"].to("cpu", copy=True).numpy()
+            return self.mean_action(*self._stacked([obs]))[0].cpu().numpy()
+        return DrQV2Agent.act_batch(self, [obs], step)[0]  # a subclass's act_batch may call act
+
+    @torch.no_grad()
+    def act_batch(self, observations: Sequence[Any], step: int) -> np.ndarray:
+        """An exploring action for each environment. Environment i is at `step + i`."""
+        uniform_count = min(max(self.num_expl_steps - step, 0), len(observations))
+        actions = np.empty((len(observations), self.action_dim), np.float32)
+        if uniform_count < len(observations):
+            inputs = dict(zip(("obs", "proprio"), self._stacked(observations), strict=False))
+            explore = self.captured.get("act", self._explore)
+            actions[:] = explore(inputs | {"stddev": self.stddev_at(step)})["action"].cpu().numpy()
+        if uniform_count:
+            uniform = torch.empty(uniform_count, self.action_dim, device=self.device).uniform_(-1, 1)
+            actions[:uniform_count] = uniform.cpu().numpy()
+        return actions
 
     def mean_action(self, obs: Tensor, proprio: Tensor | None = None) -> Tensor:
         with evaluating(self.encoder):
@@ -207,9 +216,14 @@ class DrQV2Agent(nn.Module):
     def _joined(self, h: Tensor, proprio: Tensor | None) -> Tensor:
         return torch.cat([h, proprio], dim=1) if self.proprio_dim and proprio is not None else h
 
+    def _stacked(self, observations: Sequence[Any]) -> list[Tensor]:
+        """The pixels as one batch on the device, followed by any proprioception."""
+        fields = zip(*observations, strict=True) if self.proprio_dim else [observations]
+        return [torch.from_numpy(np.stack(field)).to(self.device) for field in fields]
+
     def _explore(self, inputs: Tensors) -> Tensors:
         observed = (tensor for name, tensor in inputs.items() if name != "stddev")
-        return {"action": noisy(self.mean_action(*observed)[0], inputs["stddev"])}
+        return {"action": noisy(self.mean_action(*observed), inputs["stddev"])}
 
     def _learn_from_tensors(self, inputs: Tensors) -> Metrics:
         extras = {key.removeprefix("extras."): inputs[key] for key in inputs if key.startswith("extras.")}

@@ -1,6 +1,6 @@
 """What the trainer gives an agent, and what it asks of one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
@@ -26,7 +26,7 @@ class Batch(NamedTuple):
 class Agent(Protocol):
     """Anything that `agent._target_` may name. Randomness must come from torch's global generators."""
 
-    update_every_steps: int
+    update_every_steps: float  # 0.25 is four updates a step
 
     def act(self, obs: Any, step: int, eval_mode: bool) -> np.ndarray:
         """A float32 action in [-1, 1]. With `eval_mode`, nothing is drawn.
@@ -46,6 +46,20 @@ class Agent(Protocol):
         """Only what `act` needs."""
 
     def load_policy_state_dict(self, state: Mapping[str, Any], /) -> None: ...
+
+
+def act_all(agent: Any, observations: Sequence[Any], step: int) -> np.ndarray:
+    """Exploring actions of shape (environments, actions). Environment i is at `step + i`.
+
+    It is one call of the optional `act_batch`, unless that would bypass an `act` that a subclass overrides.
+    """
+    for owner in (agent, *type(agent).__mro__):
+        members = getattr(owner, "__dict__", {})
+        if "act_batch" in members:
+            return agent.act_batch(observations, step)
+        if "act" in members:
+            break
+    return np.stack([agent.act(obs, step + index, eval_mode=False) for index, obs in enumerate(observations)])
 
 
 def stack_channels(frames: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from drqv2.agent import Adam, Batch, DrQV2Agent, Encoder, RandomShift, minimize
+from drqv2.agent import Adam, Batch, DrQV2Agent, Encoder, RandomShift, act_all, minimize
 from tests.agent.small import random_batch, small_agent, train
 
 OBS = random_batch().obs[0].numpy()
@@ -78,6 +78,32 @@ def test_exploration_is_uniform_at_first_and_then_follows_the_schedule():
     assert actions(9).std() == pytest.approx(3**-0.5, rel=0.1)
     assert np.abs(actions(10)).max() == np.float32(1 - 1e-6)  # the noise is not clipped, but the action is
     assert (actions(100) - agent.act(OBS, 100, True)).std() == pytest.approx(0.1, rel=0.15)
+
+
+@pytest.mark.parametrize("proprio_dim", [0, 3])
+def test_a_batch_of_environments_explores_as_each_would_at_its_own_step(proprio_dim):
+    agent = small_agent(stddev_schedule=0, proprio_dim=proprio_dim)
+    observations = list(random_batch(4).obs.numpy())
+    if proprio_dim:
+        observations = list(zip(observations, torch.randn(4, 3).numpy(), strict=True))
+    greedy = [agent.act(obs, 0, eval_mode=True) for obs in observations]
+    for step, follows_policy in ((6, [0, 0, 0, 0]), (8, [0, 0, 1, 1]), (10, [1, 1, 1, 1])):
+        actions = act_all(agent, observations, step)
+        assert (actions.shape, actions.dtype) == ((4, 2), np.float32)
+        assert np.isclose(actions, greedy, atol=1e-5).all(axis=1).tolist() == follows_policy
+
+
+def test_an_overridden_act_is_called_for_each_environment():
+    class OwnAct(DrQV2Agent):
+        def act(self, obs, step, eval_mode):
+            return np.float32([step, 0])
+
+    class OwnBatch(OwnAct):
+        def act_batch(self, observations, step):
+            return np.float32([[-step, 0]] * len(observations))
+
+    assert act_all(small_agent(cls=OwnAct), [OBS] * 3, 5)[:, 0].tolist() == [5, 6, 7]
+    assert act_all(small_agent(cls=OwnBatch), [OBS] * 3, 5)[:, 0].tolist() == [-5] * 3
 
 
 def test_each_step_moves_only_its_own_networks():
