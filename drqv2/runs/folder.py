@@ -70,6 +70,10 @@ class RunFolder:
     def video(self, kind: str, frame: int, condition: str | None = None) -> Path:
         return self.video_folder(kind) / (f"{frame}_{condition}.mp4" if condition else f"{frame}.mp4")
 
+    def condition_picture(self, name: str) -> Path:
+        """What the agent sees under an evaluation condition."""
+        return self.path / "conditions" / f"{name}.png"
+
     @property
     def tensorboard(self) -> Path:
         return self.path / "tb"
@@ -112,7 +116,8 @@ class RunFolder:
     @property
     def outputs(self) -> list[Path]:
         """The files and folders that training writes, but for its settings, status, log and snapshots."""
-        return [*self.tables, self.policy_folder, self.tensorboard, *map(self.video_folder, KINDS)]
+        pictures = self.condition_picture("").parent
+        return [*self.tables, self.policy_folder, self.tensorboard, pictures, *map(self.video_folder, KINDS)]
 
     @property
     def has_results(self) -> bool:
