@@ -1,18 +1,78 @@
 """From a config node with a `_target_` to the class that it names."""
 
 import inspect
+import site
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from importlib import import_module
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from drqv2.errors import UserError
 
+_KEPT_MODULES = ("drqv2", "replay", "__main__")
+_added_folders: list[str] = []  # to sys.path for earlier configs, the latest config's first
+
 
 def extend_import_path(folders: Iterable[str]) -> None:
-    sys.path += [path for path in (*folders, str(Path.cwd())) if path not in sys.path]
+    """Search these folders after the process's own, and before those of earlier configs."""
+    folders = [each for each in dict.fromkeys(folders) if each in _added_folders or each not in sys.path]
+    if folders != _added_folders[: len(folders)]:
+        earlier = [each for each in _added_folders if each not in folders]
+        _forget_namesakes(earlier, folders)
+        _added_folders[:] = folders + earlier
+    added = [each for each in _added_folders if each in folders or each in sys.path]
+    sys.path[:] = [each for each in sys.path if each not in added] + added
+
+
+def _forget_namesakes(earlier: list[str], folders: list[str]) -> None:
+    """Unload each module from `earlier` that `folders` have too, such as two runs' different `agent.py`."""
+    for name in [name for name in sys.modules if "." not in name and name not in _KEPT_MODULES]:
+        spec = PathFinder.find_spec(name, earlier)
+        is_earlier = spec and spec.origin == getattr(sys.modules[name], "__file__", "")
+        if is_earlier and PathFinder.find_spec(name, folders):
+            for each in [each for each in sys.modules if each.partition(".")[0] == name]:
+                del sys.modules[each]
+
+
+def with_code_folders(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a config whose `import_paths` also has each folder from which its code would be imported.
+
+    That may be the working directory, the script's folder or one in PYTHONPATH. Nothing is imported.
+    """
+    if not isinstance(folders := values.get("import_paths", []), list):
+        return dict(values)  # checking the config refuses it
+    names = [*(str(node["_target_"]) for _, node in target_nodes(values)), gym_module(values)]
+    installed = (*site.getsitepackages(), site.getusersitepackages(), str(Path(inspect.__file__).parent))
+    search = [*(each for each in sys.path if each not in _added_folders), *map(str, folders), "."]
+    search = [str(Path(each).absolute()) for each in search]
+    for module in sorted({name.partition(".")[0] for name in names} - {"", *_KEPT_MODULES}):
+        if spec := PathFinder.find_spec(module, search):
+            # A namespace package has no origin, and may be spread over several folders.
+            for path in spec.submodule_search_locations or [spec.origin]:
+                folder = str(Path(str(path)).parent)
+                if folder not in folders and not folder.startswith(installed):
+                    folders = [*folders, folder]
+    return {**values, "import_paths": folders}
+
+
+def target_nodes(value: Any, key: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yield the dotted key and the node of every `_target_` in a config, however deep."""
+    if key.count(".") > 50:
+        raise UserError(f"the setting {key.partition('.')[0]} is nested too deeply, or contains itself")
+    if isinstance(value, Mapping) and "_target_" in value:
+        yield key, value
+    if isinstance(value, Mapping | list | tuple):
+        for name, each in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from target_nodes(each, f"{key}.{name}" if key else str(name))
+
+
+def gym_module(values: Mapping[str, Any]) -> str:
+    """Return the module that Gymnasium imports for task=gym/module:ID, or else an empty string."""
+    kind, _, name = str(values.get("task_name")).strip().partition("/")
+    return name.rpartition(":")[0] if kind.lower() == "gym" else ""
 
 
 def factory(
@@ -47,7 +107,6 @@ def find_class(target: str, methods: tuple[str, ...] = ("state_dict",)) -> type:
     """Import the class, which must have `methods`."""
     if not isinstance(found := _import(target), type):
         raise UserError(f"_target_ {target} does not name a class")
-    # Asking for methods also keeps the config inside a stranger's snapshot from naming just anything.
     if missing := [method for method in methods if not hasattr(found, method)]:
         raise UserError(f"_target_ {target} has no {missing[0]} method")
     return found
@@ -64,6 +123,8 @@ def find_env_factory(target: str) -> Callable[..., Any]:
 
 def _import(target: str) -> Any:
     module, _, name = str(target).rpartition(".")
+    if module.partition(".")[0] not in sys.modules:
+        sys.path += with_code_folders({"_target_": target})["import_paths"]
     try:
         return getattr(import_module(module), name, None) if module and module[0] != "." else None
     except ModuleNotFoundError as error:
