@@ -1,66 +1,97 @@
-"""Print docs/settings.md, from the comments in cfgs/ and the rules in drqv2/config/schema.py."""
+"""Write cfgs/config.yaml and docs/settings.md from the declarations in drqv2/config/settings.py.
+
+The `defaults`, `agent` and `hydra` blocks of config.yaml are written by hand, and are kept.
+"""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from drqv2.config import CONFIG_DIR
-from drqv2.config.experiment import is_operational
-from drqv2.config.schema import SETTINGS
+import yaml
 
+from drqv2.config import CONFIG_DIR
+from drqv2.config.experiment import role_of
+from drqv2.config.settings import SETTINGS
+from drqv2.validation import describe
+
+CONFIG, PAGE = CONFIG_DIR / "config.yaml", Path(__file__).parents[1] / "docs" / "settings.md"
 INTRODUCTION = """\
 # Settings
 
 Give a setting on the command line as `key=value`, or in a YAML file. `task=`, `agent=`, `preset=` and
-`sweep=` each choose a file of settings in [cfgs/](../cfgs). A setting marked ✓ leaves what is learned as it
-is, so it may change when a run is resumed, and it does not split a report's groups.
+`sweep=` each choose a file of settings in [cfgs/](../cfgs). A setting marked ✓ may change when a run is
+resumed; of those, only `eval_wrappers` splits a report's groups. A key that nothing reads or interpolates is
+refused, and so is a setting that another switches off.
 
-`python scripts/settings_reference.py > docs/settings.md` writes this page."""
+Each is declared in [settings.py](../drqv2/config/settings.py), from which
+`python scripts/settings_reference.py` writes this page and `config.yaml`. An agent checks its own keys."""
 HEADER = "| Setting | Default | Accepts | Meaning | On resume |\n|---|---|---|---|:-:|"
-
-# Settings that config.yaml does not spell out: each follows a key there, and has a default and a meaning.
-ELSEWHERE = {
-    "frame_stack": {
-        "task_name": ("the task's", "the environment alone, where task=NAME also loads its settings"),
-        "num_train_frames": ("the task's", "the length of the run; null has no end"),
-        "stddev_schedule": ("the task's", "the deviation of the exploration noise, by step"),
-    },
-    "agent.stddev_clip": {
-        "agent.encoder": ("`drqv2.agent.Encoder`", "the encoder's class, and its own keys"),
-        "agent.encoder.channels": ("`32`", "channels of each convolution; add it with `+`"),
-        "agent.encoder.layers": ("`4`", "convolutions; add it with `+`"),
-        "agent.augmentation": ("`drqv2.agent.RandomShift`", "the augmentation's class, and its own keys"),
-        "agent.augmentation.pad": ("`4`", "the largest shift in pixels, or 0 for none; add it with `+`"),
-    },
-}
+AGENT_HEADER = "| Setting | Default | Meaning |\n|---|---|---|"
 
 
-def row(key: str, default: str, meaning: str) -> str:
-    text = re.sub(r"[\w.+/]*[=_][\w.=/]+(\([\w,]+\))?", r"`\g<0>`", f"{SETTINGS[key].__doc__} | {meaning}")
-    return f"| `{key}` | {default} | {text} | {'✓' * is_operational(key)} |"
+def spelled(value: object) -> str:
+    text = yaml.safe_dump([value], default_flow_style=True).strip()[1:-1]
+    return "1e-4" if text == "0.0001" else text
 
 
-def sections(path: Path, prefix: str = "") -> Iterator[str]:
-    """A heading for each comment that starts a line, and a row for each setting."""
-    group = ""
-    for line in path.read_text().splitlines():
-        if line.startswith("# "):
-            yield f"\n## {re.split(r'[.] | [(]', line[2:])[0]}\n\n{HEADER}"
-        elif found := re.fullmatch(r"(  )?(\w+):\s*(.*?)\s*(?:# (.*))?", line):
-            is_nested, name, default, comment = found.groups()
-            key, group = (f"{group}.{name}", group) if is_nested else (prefix + name, name)
-            if same := re.fullmatch(r"\$\{(\w+)\}", default):
-                comment = f"the agent's own copy of {same[1]}"
-            if key in SETTINGS and comment and key != "agent.encoder":
-                default = "by task" if default.startswith("${by_task") else f"`{default or '{kwargs: {}}'}`"
-                yield row(key, default, comment)
-            yield from (row(other, *cells) for other, cells in ELSEWHERE.get(key, {}).items())
+def block(name: str) -> str:
+    return re.search(rf"^{name}:.*(\n .*)+", CONFIG.read_text(), re.MULTILINE)[0]
+
+
+def config_lines() -> Iterator[str]:
+    yield block("defaults")
+    last_group = ""
+    for key, setting in SETTINGS.items():
+        group, _, name = key.rpartition(".")
+        if setting.heading:
+            yield f"\n# {setting.heading}"
+        if group and group != last_group:
+            yield f"{group}:"
+        last_group = group
+        if key == "agent":
+            yield block("agent")
+        elif setting.default is ...:
+            yield f"# {key}, set by the task's file: {setting.meaning}"
+        else:
+            yield f"{'  ' * bool(group)}{name}: {spelled(setting.default)} # {setting.meaning}"
+    yield f"\n{block('hydra')}"
+
+
+def code(text: str) -> str:
+    return re.sub(r"[\w.+/]*[=_][\w.=/]*[\w/](\([\w,]+\))?", r"`\g<0>`", text)
+
+
+def agent_rows(text: str) -> Iterator[str]:
+    """A row for each key of an agent's YAML that has a comment."""
+    for name, default, comment in re.findall(r"^ *(\w+): *(.*?) *# (.*)", text, re.MULTILINE):
+        default = "by task" if default.startswith("${by_task") else default and f"`{default}`"
+        yield f"| `agent.{name}` | {default} | {code(comment)} |"
+
+
+def page_lines() -> Iterator[str]:
+    yield INTRODUCTION
+    for key, setting in SETTINGS.items():
+        if setting.heading:
+            yield f"\n## {setting.heading}\n\n{HEADER}"
+        default = "below" if key == "agent" else "the task's"
+        default = default if setting.default is ... else f"`{spelled(setting.default)}`"
+        accepts = re.sub(r"a whole number of at least (\d+)", r"\1 or more", describe(setting.kind, True))
+        text = code(f"{accepts.replace(' or more, up to', ' to')} | {setting.meaning}")
+        yield f"| `{key}` | {default} | {text} | {'✓' * (role_of(key) != 'learning')} |"
+    files = {f"agent={path.stem}": path.read_text() for path in sorted(CONFIG_DIR.glob("agent/*.yaml"))}
+    for title, text in ({"The agent": block("agent")} | files).items():
+        if rows := list(agent_rows(text)):
+            yield from (f"\n## {title}\n\n{AGENT_HEADER}", *rows)
+
+
+def documents() -> dict[Path, str]:
+    return {CONFIG: "\n".join(config_lines()) + "\n", PAGE: "\n".join(page_lines()) + "\n"}
 
 
 def page() -> str:
-    drm = sections(CONFIG_DIR / "agent" / "drm.yaml", "agent.")
-    return "\n".join([INTRODUCTION, *sections(CONFIG_DIR / "config.yaml"), *drm]) + "\n"
+    return documents()[PAGE]
 
 
 if __name__ == "__main__":
-    print(page(), end="")
+    for path, text in documents().items():
+        path.write_text(text)

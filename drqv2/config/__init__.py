@@ -1,6 +1,7 @@
-"""Hydra's config, checked once and turned into frozen dataclasses. Nothing here imports torch."""
+"""Hydra's config, checked once and turned into a frozen model. Nothing here imports torch."""
 
-from drqv2.config.composition import ComposedJob, compose, compose_job, compose_run, resolve
+from drqv2.config.composition import ComposedJob, compose, compose_job, resolve
+from drqv2.config.declaration import flatten
 from drqv2.config.experiment import learning_settings, paper_config, read_run_config, with_defaults
 from drqv2.config.files import CONFIG_DIR
 from drqv2.config.overrides import normalize_overrides, run_name
@@ -13,7 +14,7 @@ __all__ = [
     "Config",
     "compose",
     "compose_job",
-    "compose_run",
+    "flatten",
     "learning_settings",
     "normalize_overrides",
     "paper_config",

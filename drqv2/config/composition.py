@@ -23,8 +23,10 @@ from yaml import YAMLError
 from drqv2.config import rules, unused
 from drqv2.config.files import CONFIG_DIR, Loader
 from drqv2.config.overrides import normalize_overrides, override_key, run_name
+from drqv2.config.settings import SETTINGS, Invocation
 from drqv2.envs import canonical_task_name
 from drqv2.errors import UserError
+from drqv2.validation import check
 
 ConfigDir = str | Path | None
 _LOCK = threading.RLock()
@@ -89,8 +91,7 @@ class Composition:
                 values = resolve(self.config)
             unresolved = cast(dict[str, Any], OmegaConf.to_container(self.config))
         unused.check_config(values, unresolved, self.overrides, self.files, swept)
-        values["dry_run"] = rules.flag("dry_run", values.get("dry_run", False))
-        values["resume"] = rules.unless(None, rules.text)("resume", values.get("resume"))
+        values |= dict(check(Invocation, values))
         return ComposedJob(values, self.overrides, folder.absolute(), False, variables)
 
 
@@ -139,6 +140,9 @@ def _run_folder(composition: Composition, run_dir: str | Path | None) -> tuple[P
 def load(overrides: Sequence[str], config_dir: ConfigDir = None, config_name: str = "config") -> Composition:
     """Merge the files that `overrides` choose, and apply the overrides. None of them may be a sweep."""
     overrides = normalize_overrides(overrides, config_dir)
+    for key in (override_key(each) for each in overrides if each.startswith("~")):
+        if key in SETTINGS:
+            raise UserError(f"with ~{key}, {key} is not set; give it a value instead")
     with config_loader(config_dir) as loader:
         try:
             config = loader.load_configuration(config_name, overrides, RunMode.RUN)
@@ -167,17 +171,9 @@ def compose(
     overrides: Sequence[str] = (), config_dir: ConfigDir = None, config_name: str = "config"
 ) -> dict[str, Any]:
     """Return the resolved config for these overrides, unchecked. A run should use `compose_job`."""
-    return compose_run(overrides, config_dir, config_name)[0]
-
-
-def compose_run(
-    overrides: Sequence[str], config_dir: ConfigDir = None, config_name: str = "config"
-) -> tuple[dict[str, Any], Path, bool]:
-    """Return what `compose` does, hydra.run.dir, and whether that is named after the time."""
     composition = load(overrides, config_dir, config_name)
-    folder, is_new = composition.folder("hydra.run.dir")
-    composition.set_folder(folder)
-    return resolve(composition.config), folder, is_new
+    composition.set_folder(composition.folder("hydra.run.dir")[0])
+    return resolve(composition.config)
 
 
 @contextmanager

@@ -10,26 +10,24 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from drqv2.config.composition import compose, hydra_context, resolve
-from drqv2.config.schema import flatten
+from drqv2.config.declaration import Role, flatten, is_within
+from drqv2.config.settings import SETTINGS
 from drqv2.envs.tasks import PAPER_TASKS, TASKS
 from drqv2.errors import UserError
 
-# Settings, and whole groups, that leave what is learned as it is. A key of the user's own is assumed not to.
-OPERATIONAL = {
-    *("agent.device", "compile", "deterministic", "device", "overlap_env", "threads"),
-    *("replay.codec", "replay.dir", "replay.memory_gb", "replay_buffer_num_workers"),
-    *("capture", "gpu_share", "replay.device_cache", "skip_diverged_episodes", "software_rendering"),
-    *("eval_every_frames", "eval_process", "eval_workers", "num_eval_episodes"),
-    *("agent.use_tb", "experiment", "max_videos", "save_train_video", "save_video", "use_tb"),
-    *("dry_run", "import_paths", "loggers", "measured", "num_train_frames"),
-    *("resume", "save_snapshot", "snapshot"),
-}
 # The agent's own copy is the one that counts.
 _NAMESAKES = ("lr", "feature_dim", "stddev_schedule")
 
 
+def role_of(key: str) -> Role:
+    """A key of the agent's or of the user's own is assumed to change what is learned."""
+    if key in ("agent.device", "agent.use_tb") or is_within(key, "measured"):
+        return "operational"
+    return SETTINGS[key].role if key in SETTINGS else "learning"
+
+
 def is_operational(key: str) -> bool:
-    return key in OPERATIONAL or key.partition(".")[0] in OPERATIONAL
+    return role_of(key) == "operational"
 
 
 @cache
@@ -58,7 +56,7 @@ def learning_settings(values: Mapping[str, Any]) -> dict[str, Any]:
         settings["precision"] = "fp32"
     if isinstance(schedule := settings.get("agent.stddev_schedule"), str):
         settings["agent.stddev_schedule"] = schedule.replace(" ", "")
-    return settings
+    return {key: int(v) if isinstance(v, float) and v.is_integer() else v for key, v in settings.items()}
 
 
 def drm_settings(task_name: str) -> dict[str, Any]:

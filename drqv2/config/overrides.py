@@ -54,7 +54,7 @@ def normalize_overrides(overrides: Sequence[str], config_dir: str | Path | None 
         if names and override_key(given) != override_key(result) == "task_name":
             raise UserError(f"{given} and {names[-1]} both choose the environment; give only one")
     # Any key may go to gymnasium.make, so none needs a + of its own.
-    return [_quote_text(re.sub(r"^env\.kwargs\b", "++env.kwargs", override)) for override in spelled]
+    return [quote_text(re.sub(r"^env\.kwargs\b", "++env.kwargs", override)) for override in spelled]
 
 
 def _spell_task(override: str, folders: Sequence[Path]) -> str:
@@ -72,7 +72,7 @@ def _spell_task(override: str, folders: Sequence[Path]) -> str:
     return f"{'task' if is_sweep or files.issuperset(names) else 'task_name'}={','.join(names)}"
 
 
-def _quote_text(override: str) -> str:
+def quote_text(override: str) -> str:
     key, equals, value = override.partition("=")
     try:
         OverridesParser.create().parse_override(override)

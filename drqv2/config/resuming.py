@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from drqv2.config.composition import compose
-from drqv2.config.experiment import flatten, is_operational, with_defaults
+from drqv2.config.experiment import flatten, role_of, with_defaults
 from drqv2.config.overrides import override_key
 from drqv2.config.schema import SETTINGS, task_name_of
+from drqv2.config.settings import OFFLINE
 from drqv2.errors import UserError
+from drqv2.validation import check
 
 _SPELLED_OUT = ("camera", "demos.path", "init_from", "proprio")  # stored as their rules return them
 
@@ -24,11 +26,11 @@ def resumed_values(
     old, new = flatten(values), flatten(given) | {"task_name": task_name_of(given)}
     for key in [*_asked_for(new, stored_overrides, overrides), *forced]:
         if key in _SPELLED_OUT:
-            new[key] = SETTINGS[key](key, new.get(key))
+            new[key] = check(SETTINGS[key].kind, new.get(key), key)
         # The stored count is what `auto` meant for this run, and another would change its last bits.
         if new.get(key) == old.get(key) or (key, new.get(key)) == ("threads", "auto"):
             continue
-        if not (is_operational(key) or (key == "demos.path" and old[key] and new[key])):  # they may move
+        if not _may_change(key, old, new):
             raise UserError(
                 f"{key}={new.get(key)!r} would change the experiment, which has {key}={old.get(key)!r}; "
                 "start a new run for that"
@@ -36,6 +38,12 @@ def resumed_values(
         group, _, name = key.rpartition(".")
         (values[group] if group else values)[name] = new.get(key)
     return values
+
+
+def _may_change(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    if old["offline"] and (key == "offline" or (key in SETTINGS and OFFLINE in SETTINGS[key].unused_with)):
+        return True  # it has had no effect so far
+    return role_of(key) != "learning" or bool(key == "demos.path" and old[key] and new[key])  # they may move
 
 
 def _with_files(overrides: Sequence[str]) -> dict[str, Any]:

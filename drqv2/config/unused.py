@@ -20,22 +20,8 @@ log = logging.getLogger(__name__)
 
 Files = Mapping[Path, Mapping[str, Any]]
 
-_EVALUATION = "num_eval_episodes eval_process eval_workers snapshot.every_policy snapshot.best_by save_video"
-_SNAPSHOT = "snapshot.every_frames snapshot.every_minutes snapshot.replay_dir snapshot.refill_replay"
-# While all the settings on the left have these values, those on the right are not used.
-_SWITCHES: list[tuple[dict[str, Any], str]] = [
-    ({"save_snapshot": False}, f"{_SNAPSHOT} snapshot.replay"),
-    ({"snapshot.replay": "never"}, "snapshot.replay_dir"),
-    ({"eval_every_frames": None}, _EVALUATION),
-    ({"save_video": False, "save_train_video": False}, "max_videos"),
-    ({"replay.device_cache": True}, "replay_buffer_num_workers"),
-    ({"replay.priority_exponent": None}, "replay.importance_exponent"),
-    ({"init_from": None}, "init_parts"),
-    ({"demos.path": None}, "demos.fraction"),
-    ({"agent.device": "cpu"}, "gpu_share"),
-]
 # A value that asks for nothing agrees with a switch that is off.
-_NOTHING = (None, False, "auto", "never")
+_NOTHING = (None, False, "auto", "never", [])
 # The agent gets these through an interpolation, and nothing else reads them.
 _PASSED_TO_AGENT = ("lr", "feature_dim", "stddev_schedule", "device")
 
@@ -134,9 +120,12 @@ def check_overruled(
 
 def _overruled(flat: Mapping[str, Any], referenced: Collection[str]) -> Iterator[tuple[str, list[str]]]:
     """Yield each setting that has no effect, with the settings that cause this."""
-    for switch, keys in _SWITCHES:
-        if all(key in flat and flat[key] == value for key, value in switch.items()):
-            yield from ((key, list(switch)) for key in keys.split() if flat.get(key) not in _NOTHING)
+    for key, setting in SETTINGS.items():
+        for switch in map(str.split, setting.unused_with):
+            causes = [override_key(each) for each in switch]
+            is_off = [f"{each}={_spelled(flat.get(each, ...))}" for each in causes] == switch
+            if is_off and flat.get(key) not in _NOTHING:
+                yield key, causes
     for key in _PASSED_TO_AGENT:
         if key not in referenced and flat.get(key) not in (flat.get(f"agent.{key}"), "auto"):
             yield key, [f"agent.{key}"]
@@ -150,7 +139,11 @@ def _as_override(key: str, flat: Mapping[str, Any]) -> str:
     value = flat[key]
     if key == "agent.device" and value == flat.get("device"):
         key = "device"
-    return f"{key}={'null' if value is None else str(value).lower() if isinstance(value, bool) else value}"
+    return f"{key}={_spelled(value)}"
+
+
+def _spelled(value: Any) -> str:
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _check_hydra_keys(hydra: Mapping[str, Any], chosen: Sequence[str]) -> None:

@@ -13,11 +13,13 @@ from hydra.core.override_parser.types import Override
 
 from drqv2.config import Config, normalize_overrides, rules
 from drqv2.config.composition import Composition, config_loader, load
+from drqv2.config.kinds import Seed
 from drqv2.config.overrides import is_hydra_key, override_key
-from drqv2.config.schema import SETTINGS, task_name_of
+from drqv2.config.schema import task_name_of
 from drqv2.config.unused import check_mode
 from drqv2.errors import UserError
 from drqv2.runs.files import free_name
+from drqv2.validation import check
 
 _MOST_JOBS = 10_000
 _LONGEST_PART = 100
@@ -134,7 +136,7 @@ def _points(
 
 def _auto_name(composition: Composition, swept: Sequence[str]) -> str:
     task = task_name_of({key: composition.select(key) for key in ("task_name", "env")})
-    task, seed = _safe(task.replace("/", "_")), SETTINGS["seed"]("seed", composition.select("seed"))
+    task, seed = _safe(task.replace("/", "_")), check(Seed, composition.select("seed"), "seed")
     others = sorted(choice for choice in swept if override_key(choice) not in ("task", "task_name", "seed"))
     return "_".join([task, *([_safe(",".join(others))] if others else []), f"seed{seed}"])
 

@@ -1,6 +1,9 @@
 import re
+import runpy
+from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,7 +11,8 @@ from drqv2.config import (
     CONFIG_DIR,
     Config,
     compose,
-    compose_run,
+    compose_job,
+    flatten,
     learning_settings,
     read_run_config,
     run_name,
@@ -91,6 +95,17 @@ def test_each_task_has_the_papers_settings(task):
         (["task=point_mass_easy"], "task_name", "point_mass_easy"),
         (["stddev_schedule=linear(1,0.5,10)"], "stddev_schedule", "linear(1,0.5,10)"),
         (['experiment=it\'s "a/b" (2)'], "experiment", 'it\'s "a/b" (2)'),
+        (["num_seed_frames=0"], "seed_steps", 0),
+        (["offline=true", "demos.path=x"], "demo_batch_size", 256),
+        (["camera=[1]"], "camera", 1),
+        (["discount=1"], "discount", 1),
+        (["loggers=[WandB]"], "loggers", ["wandb"]),
+        (["proprio=[]"], "proprio", False),
+        (
+            ["eval_conditions=[a,{name:b,wrappers:[]}]"],
+            "eval_conditions",
+            ["a", {"name": "b", "wrappers": []}],
+        ),
         (["experiment=7"], "experiment", "7"),
         (["preset=quick"], "task_name", "cartpole_balance"),
         (["preset=quick", "task=walker_walk"], "batch_size", 32),
@@ -116,14 +131,22 @@ def test_ordinary_spellings_work(overrides, key, value):
         ("replay_buffer_size=-3", "replay_buffer_size must be"),
         ("replay_buffer_size=1e30", "replay_buffer_size must be at most"),
         ("lr=nan", "lr must be a positive number, not nan"),
-        ("agent.lr=0", "agent.lr must be"),
         ("discount=1.5", "discount must be"),
         ("replay.memory_gb=inf", "replay.memory_gb must be"),
         ("replay.codec=lz4", "replay.codec must be compressed or raw"),
         ("+replay.budget=3", "no setting replay.budget"),
         ("replay_buffer_size=499", "cannot hold one episode of 500 steps"),
         ("nstep=501", "nstep=501 is longer than an episode"),
-        ("num_seed_frames=998", "the first ends at frame 1000"),
+        ("num_seed_frames=-1", "num_seed_frames must be a whole number of at least 0"),
+        ("num_envs=257", "num_envs must be at most 256, not 257"),
+        ("threads=many", "threads must be auto or a whole number of at least 1, not 'many'"),
+        ("offline=true", "needs demos.path"),
+        ("replay.window_images=true", "needs replay.window"),
+        ("agent.update_every_steps=0", "agent.update_every_steps must be"),
+        ("eval_conditions=[a,A]", "eval_conditions has the name 'A' twice"),
+        ("eval_conditions=[a/b]", "eval_conditions has the name 'a/b'"),
+        ("eval_conditions=[{name:a,wrapper:[]}]", "try eval_conditions.wrappers"),
+        ("camera=[]", "camera must be a list of 1 to 8"),
         ("eval_every_frames=1", "less than one step"),
         ("agent.augmentation=null", "agent.augmentation must be a mapping with a _target_"),
         ("agent.encoder=mine.Encoder", "agent.encoder must be"),
@@ -149,9 +172,11 @@ def test_any_overrides_give_one_safe_name(overrides):
 
 
 def test_the_run_folder_stays_under_its_root():
-    _, folder, new = compose_run([f"experiment='../../{'x' * 300}'"])
-    assert new and folder.parts[0] == "exp_local" and len(folder.parts) == 3 and len(folder.name) < 120
-    assert compose_run(["hydra.run.dir=mine"])[1:] == (folder.parent.parent.with_name("mine"), False)
+    job = compose_job([f"experiment='../../{'x' * 300}'"])
+    parts = job.folder.relative_to(Path.cwd()).parts
+    assert job.new_folder and parts[0] == "exp_local" and len(parts) == 3 and len(parts[2]) < 120
+    job = compose_job(["hydra.run.dir=mine"])
+    assert (job.folder, job.new_folder) == (Path.cwd() / "mine", False)
 
 
 def test_two_runs_in_one_second_get_two_folders(tmp_path):
@@ -175,3 +200,22 @@ def test_only_what_changes_learning_tells_experiments_apart():
 def test_upstreams_config_is_read(reference):
     config = Config.from_values(read_run_config(reference / "upstream_run"))
     assert (config.action_repeat, config.agent["lr"], config.image_size) == (4, 3e-4, 84)
+
+
+def test_config_yaml_and_the_settings_page_follow_the_declarations():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "settings_reference.py"))
+    for path, text in script["documents"]().items():
+        assert path.read_text() == text, "run scripts/settings_reference.py"
+
+
+def test_a_released_config_is_the_same_experiment_with_the_new_keys():
+    stored = yaml.safe_load((Path(__file__).parents[1] / "runs/format_1/config.yaml").read_text())
+    config = Config.from_values(stored)
+    assert "num_envs" not in stored and (config.num_envs, config.replay.window_images) == (1, False)
+    assert learning_settings(config.values) == learning_settings(stored)
+    assert flatten(config.values) | flatten(stored) == flatten(config.values)
+
+
+@pytest.mark.parametrize(("typed", "steps"), [("0.25", 0.25), ("1/4", 0.25), ("2.0", 2)])
+def test_the_cadence_may_be_a_fraction(typed, steps):
+    assert repr(configured(f"agent.update_every_steps={typed}").agent["update_every_steps"]) == repr(steps)
