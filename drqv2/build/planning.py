@@ -4,7 +4,6 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from drqv2 import targets
 from drqv2.build.agent import checked_agent
@@ -35,7 +34,7 @@ def measure(config: Config) -> Config:
             raise UserError(problem)
         log.warning(f"{problem} in a short trial; until it does, the return chooses the best policy")
     if config.demos.path and "demos" not in config.measured:
-        found = survey(Path(config.demos.path), _full_spec(config), config.frame_stack)
+        found = survey(config, _full_spec(config))
         if found["longest_episode"] < config.nstep and not is_external(config.task_name):
             raise UserError(f"no episode in demos.path={config.demos.path} has nstep={config.nstep} steps")
         config = _with(config, demos=found)

@@ -1,104 +1,200 @@
-"""Demonstrations: npz files in upstream's layout, checked and loaded into a buffer of their own."""
+"""Stored episodes: checked against the run and measured for its plan, then loaded into their own buffer."""
 
 import hashlib
+import logging
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zstandard
+from tqdm import tqdm
 
+from drqv2.config import Config, read_run_config
+from drqv2.data.episode_files import find_files, open_table
+from drqv2.data.episode_reading import Piece, count_rows, read_pieces
 from drqv2.envs import EnvSpec
+from drqv2.envs.tasks import TASKS
 from drqv2.errors import UserError
+from drqv2.runs.conventions import as_overrides, differences, groups, how_to_allow, made_with
+from drqv2.runs.folder import RunFolder
 from replay import ReplayBuffer, Settings
+from replay.compression.codec import compressor
 
-Episode = dict[str, np.ndarray]  # each array has a row for the reset, and then one for each step
+log = logging.getLogger(__name__)
 
-_HEADROOM = 1.05
-_LARGEST = np.finfo(np.float32).max  # the buffer stores float32
+_SAMPLE_EVERY, _HEADROOM = 17, 1.1  # a prime, so that the sample falls on every part of an episode
+_USUAL_ACTION_REPEATS = range(1, 9)
+# A stored digest without this prefix is of the npz files directly in the folder, read without regard to
+# their contents. A run that began with those episodes must go on with them.
+_DIGEST_PREFIX = "2:"
 
 
-def survey(folder: Path, spec: EnvSpec, frame_stack: int) -> dict[str, Any]:
+def survey(config: Config, spec: EnvSpec) -> dict[str, Any]:
     """Check every file, and return what the plan needs to know of them, and a digest of their contents."""
-    lengths, size, digest = [], 0, hashlib.sha256()
-    for episode in _episodes(folder, spec, frame_stack, digest):
-        lengths.append(len(episode["frame"]) - 1)
-        size += sum(len(zstandard.compress(frame.tobytes(), 7)) for frame in episode["frame"])
+    assert config.demos.path
+    path = Path(config.demos.path)
+    files = _files(path)
+    rows, are_recorded = _check_headers(files, config, spec)
+    lengths: list[int] = []
+    digest, sizes, compress, row = _Digest(), [], None, 0
+    for piece in _with_progress(read_pieces(files, spec, log.warning), "Checking episodes", rows):
+        digest.add(piece)
+        lengths += [-1] * piece.is_first
+        lengths[-1] += len(piece.frames)
+        # The first image is the buffer's first reference. Its later ones are larger, and compress better.
+        compress = compress or compressor(piece.frames[0].tobytes(), 7).compress
+        sampled = piece.frames[(1 - row) % _SAMPLE_EVERY :: _SAMPLE_EVERY]
+        sizes += [len(compress(frame.data)) for frame in sampled]
+        row += len(piece.frames)
+    if not (lengths := [length for length in lengths if length]):
+        raise UserError(f"demos.path={path} has no episode with a beginning and a step")
+    if not are_recorded:
+        _check_lengths(lengths, config)
+        log.info(f"Not all of {path} records how it was made, so make sure of its task and camera")
     return {
         "episodes": len(lengths),
         "transitions": sum(lengths),
         "longest_episode": max(lengths),
-        "image_bytes": math.ceil(_HEADROOM * size / (sum(lengths) + len(lengths))),
-        "digest": digest.hexdigest(),
+        "image_bytes": min(math.ceil(_HEADROOM * np.mean(sizes)), math.prod(spec.frame_shape)),
+        "digest": _DIGEST_PREFIX + digest.result(),
     }
 
 
-def load_demonstrations(folder: Path, spec: EnvSpec, settings: Settings, surveyed: str) -> ReplayBuffer:
+def load_demonstrations(path: Path, spec: EnvSpec, settings: Settings, surveyed: str) -> ReplayBuffer:
     """Raises `UserError` if the episodes are not those whose digest is `surveyed`."""
-    changed = UserError(f"the episodes in demos.path={folder} are not those that this run began with")
+    changed = UserError(f"the episodes in demos.path={path} are not those that this run began with")
+    files, digest, steps = _files(path), _Digest(), 0
+    if not (by_contents := surveyed.startswith(_DIGEST_PREFIX)):
+        files = [file for file in files if file.parent == path and file.suffix.lower() == ".npz"]
+    pieces = read_pieces(files, spec, log.debug, by_contents=by_contents)
     with ExitStack() as on_failure:
-        buffer, digest = on_failure.enter_context(ReplayBuffer(**asdict(settings))), hashlib.sha256()
-        for episode in _episodes(folder, spec, settings.frame_stack, digest):
-            if len(episode["frame"]) - 1 > settings.max_episode_steps:
+        buffer = on_failure.enter_context(ReplayBuffer(**asdict(settings)))
+        for piece in _with_progress(pieces, "Loading episodes", settings.capacity, count_resets=False):
+            digest.add(piece)
+            steps = len(piece.frames) + (-1 if piece.is_first else steps)
+            if steps > settings.max_episode_steps:
                 raise changed
-            for row, frame in enumerate(episode["frame"]):
-                extras = {name: episode[name][row] for name in spec.extras}
-                if row:
-                    reward, discount = (episode[name][row].item() for name in ("reward", "discount"))
-                    buffer.add(frame, episode["action"][row], reward, discount, extras=extras)
-                else:
-                    buffer.start_episode(frame, extras=extras)
-            buffer.end_episode()
-        if digest.hexdigest() != surveyed:
+            add_piece(buffer, piece)
+        buffer.end_episode()
+        if digest.result() != surveyed.removeprefix(_DIGEST_PREFIX):
             raise changed
-        if buffer.stats().shrunken:
-            raise UserError(f"the episodes in demos.path={folder} did not fit the memory planned for them")
+        if len(buffer) < settings.capacity:
+            raise UserError(f"the episodes in demos.path={path} did not fit the memory planned for them")
         on_failure.pop_all()
     return buffer
 
 
-def _episodes(folder: Path, spec: EnvSpec, frame_stack: int, digest: Any) -> Iterator[Episode]:
-    files = sorted(path for path in folder.glob("*.[nN][pP][zZ]") if not path.name.startswith("."))
-    if not files:
-        raise UserError(
-            f"demos.path={folder} {'has no .npz files' if folder.is_dir() else 'is not a folder'}"
-        )
+def add_piece(buffer: ReplayBuffer, piece: Piece) -> None:
+    """Add the rows. The episode stays open until the next one begins, or `buffer.end_episode()`."""
+    columns = piece.columns
+    for row, frame in enumerate(piece.frames):
+        extras = {name: columns[name][row] for name in buffer.settings.extra_fields}
+        if piece.is_first and not row:
+            buffer.end_episode()
+            buffer.start_episode(frame, extras=extras)
+        else:
+            reward, discount = (float(columns[name][row, 0]) for name in ("reward", "discount"))
+            buffer.add(frame, columns["action"][row], reward, discount, extras=extras)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise UserError(f"demos.path={path} does not exist")
+    if not (files := find_files(path)):
+        raise UserError(f"demos.path={path} has no npz or HDF5 files")
+    return files
+
+
+def _with_progress(
+    pieces: Iterator[Piece], title: str, total: int, count_resets: bool = True
+) -> Iterator[Piece]:
+    with tqdm(desc=title, total=total, unit=" steps", leave=False, disable=None) as bar:
+        for piece in pieces:
+            yield piece
+            bar.update(len(piece.frames) - (piece.is_first and not count_resets))
+
+
+class _Digest:
+    """SHA-256 of each episode's images and then each of its columns, however it was cut into pieces."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+        self._columns: dict[str, bytearray] = defaultdict(bytearray)
+
+    def add(self, piece: Piece) -> None:
+        if piece.is_first:
+            self._end_episode()
+        self._hash.update(piece.frames.data)
+        for name, array in piece.columns.items():
+            self._columns[name] += array.tobytes()
+
+    def result(self) -> str:
+        self._end_episode()
+        return self._hash.hexdigest()
+
+    def _end_episode(self) -> None:
+        for stored in self._columns.values():
+            self._hash.update(stored)
+        self._columns.clear()
+
+
+def _check_headers(files: list[Path], config: Config, spec: EnvSpec) -> tuple[int, bool]:
+    """Refuse a misfit before any image is read. Returns the rows, and whether all say how they were made."""
+    ours, record_beside = made_with(config.values, config.train_wrappers), cache(_record_of_run)
+    warn_once: Callable[[str], None] = cache(log.warning)
+    rows, are_recorded = 0, True
     for file in files:
-        try:
-            with np.load(file, allow_pickle=False) as stored:
-                episode = _checked({name: stored[name] for name in stored.files}, spec, frame_stack)
-        except UserError as error:
-            raise UserError(f"the demonstration {file} {error}") from None
-        except Exception as error:  # damage can surface as nearly any type
-            is_pickled = "Object arrays" in str(error)
-            cause = "holds pickled objects" if is_pickled else "is truncated, damaged or not an npz file"
-            raise UserError(f"the demonstration {file} {cause}") from error
-        for array in episode.values():
-            digest.update(np.ascontiguousarray(array).data)
-        yield episode
+        with open_table(file) as table:
+            if theirs := table.made_with or record_beside(file.parent):
+                _check_record(theirs, ours, config)
+                if theirs.get("wrappers") != ours["wrappers"]:
+                    warn_once(f"episodes in {file.parent} were played with other wrappers than this run's")
+            are_recorded &= bool(theirs)
+            rows += count_rows(table, spec)
+    return rows, are_recorded
 
 
-def _checked(arrays: Episode, spec: EnvSpec, frame_stack: int) -> Episode:
-    shapes = {"observation": spec.obs_shape(frame_stack), "action": spec.action_shape}
-    shapes |= {"reward": (1,), "discount": (1,), **{name: shape for name, (shape, _) in spec.extras.items()}}
-    if missing := [name for name in shapes if name not in arrays]:
-        raise UserError(f"has no {missing[0]!r}")
-    if (rows := len(arrays["observation"])) < 2:
-        raise UserError("has no steps")
-    for name, shape in shapes.items():
-        array = arrays[name]
-        if array.shape != (rows, *shape) and (array.shape, shape) != ((rows,), (1,)):
-            raise UserError(f"has {name!r} of shape {array.shape}, and this run needs {(rows, *shape)}")
-        if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and not (abs(array) <= _LARGEST).all()):
-            raise UserError(f"has a NaN, an infinity or text in {name!r}")
-    if arrays["observation"].dtype != np.uint8:
-        raise UserError(f"has 'observation' of {arrays['observation'].dtype}, not uint8")
-    for name, low in (("action", -1), ("discount", 0)):
-        if not low <= arrays[name].min() <= arrays[name].max() <= 1:
-            raise UserError(f"has values of {name!r} outside [{low}, 1]")
-    newest = arrays["observation"][:, -spec.frame_shape[-1] :].transpose(0, 2, 3, 1)
-    others = {name: arrays[name].reshape(rows, *shapes[name]) for name in shapes if name != "observation"}
-    return {"frame": np.ascontiguousarray(newest), **others}
+def _record_of_run(folder: Path) -> dict[str, Any] | None:
+    """How the episodes were made, if the folder is the buffer/ of a run, ours or upstream's."""
+    run = RunFolder(folder.absolute().parent)
+    if run.upstream_buffer == folder.absolute():
+        with suppress(UserError):
+            values = read_run_config(run.path)
+            return made_with(values, values["train_wrappers"])
+    return None
+
+
+def _check_record(theirs: Mapping[str, Any], ours: Mapping[str, Any], config: Config) -> None:
+    # Stacks are rebuilt from single images, and a run without proprio does not read it.
+    free = {"wrappers", "frame_stack", *config.allow_mismatch, *([] if config.proprio else ["proprio"])}
+    if keys := [key for key in differences(theirs, ours) if groups([key])[0] not in free]:
+        allowing = f", or {how_to_allow(keys, config.allow_mismatch)} to use it anyway"
+        raise UserError(
+            f"was made with {as_overrides(theirs, keys)}, and this run has {as_overrides(ours, keys)}; "
+            f"give the former{allowing * ('image_size' not in keys)}"
+        )
+
+
+def _check_lengths(lengths: list[int], config: Config) -> None:
+    """Refuse episodes that last exactly as long as the task's would with another `action_repeat`."""
+    steps, count = Counter(lengths).most_common(1)[0]
+    if config.task_name not in TASKS or count <= len(lengths) / 2 or "action_repeat" in config.allow_mismatch:
+        return
+    limits = filter(None, [config.time_limit, TASKS[config.task_name].episode_frames])
+    repeats = [
+        repeat
+        for limit in limits
+        for repeat in (config.action_repeat, *_USUAL_ACTION_REPEATS)
+        if math.ceil(limit / repeat) == steps
+    ]
+    if repeats and config.action_repeat not in repeats:
+        raise UserError(
+            f"the episodes in demos.path={config.demos.path} have {steps} steps, and this run's have "
+            f"{config.episode_steps}; action_repeat={repeats[0]} would fit, or "
+            f"{how_to_allow(['action_repeat'], config.allow_mismatch)} uses them anyway"
+        )

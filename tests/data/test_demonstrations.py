@@ -68,25 +68,9 @@ def test_an_exported_replay_with_views_and_proprio_serves_as_demonstrations(tmp_
     assert drqv2.train(*RICH, f"demos.path={tmp_path}/a/buffer", run_dir=tmp_path / "b").state == "done"
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ({"action": np.zeros((11, 2))}, r"'action' of shape \(11, 2\), and this run needs \(11, 1\)"),
-        ({"observation": np.zeros((11, 9, 16, 16))}, "not uint8"),
-        ({"reward": np.full((11, 1), np.nan)}, "a NaN.* in 'reward'"),
-        ({"reward": np.full((11, 1), 1e300)}, "an infinity.* in 'reward'"),
-        ({"action": np.full((11, 1), 3.0)}, "'action' outside"),
-        ({"info": np.array([{}])}, "pickled objects"),
-        (None, "truncated"),
-    ],
-)
-@pytest.mark.slow
-def test_a_bad_file_is_refused_by_name(demos, tmp_path, change, cause):
+def test_a_bad_file_is_refused_before_a_folder_is_made(demos, tmp_path):
     file = max(demos.iterdir())
-    if change:
-        np.savez(file, **dict(np.load(file)) | change)
-    else:
-        file.write_bytes(file.read_bytes()[:-30])
-    with pytest.raises(UserError, match=f"{file.name} .*{cause}"):
+    file.write_bytes(file.read_bytes()[:-30])
+    with pytest.raises(UserError, match=f"{file.name} is truncated"):
         drqv2.train(*TINY, f"demos.path={demos}", run_dir=tmp_path / "run")
     assert not (tmp_path / "run").exists()

@@ -1,13 +1,16 @@
 """Episodes in the npz layout of upstream's buffer/ folder, which offline-RL tools read."""
 
+import json
+import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from drqv2.errors import UserError
+from drqv2.runs.files import replacing
 
 
 def write_episode(
@@ -19,10 +22,12 @@ def write_episode(
     discounts: np.ndarray,
     frame_stack: int,
     extras: Mapping[str, np.ndarray] | None = None,
+    made_with: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write an episode of T steps, and return its path.
 
     Its T + 1 frames are (height, width, channels), and each of `extras` has a row for each frame.
+    `made_with` comes from the function of that name in `drqv2.runs.conventions`.
     """
     steps = len(actions)
     if frames.ndim != 4 or not len(frames) - 1 == steps == len(rewards) == len(discounts):
@@ -40,16 +45,25 @@ def write_episode(
     # Readers order episodes by name. With the index as the time stamp that order is right however fast
     # the files are written, and a second export replaces the first.
     path = Path(folder) / f"{datetime.fromtimestamp(index, UTC):%Y%m%dT%H%M%S}_{index}_{steps}.npz"
-    partial = path.with_suffix(".partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
-        return partial.replace(path)
+        with replacing(path, durable=False) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as npz:
+            # Not an array, because other readers expect every array to have a row for each frame.
+            npz.comment = json.dumps({"made_with": made_with}).encode() if made_with else b""
+            for name, array in arrays.items():
+                with npz.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.asarray(array))
     except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
         raise UserError(f"Cannot write {path}: {error.strerror}") from error
+    return path
+
+
+def read_record(npz: zipfile.ZipFile) -> dict[str, Any] | None:
+    """The `made_with` that an episode was written with, if any."""
+    try:
+        return dict(json.loads(npz.comment)["made_with"])
+    except (ValueError, TypeError, KeyError):  # no comment, or another program's
+        return None
 
 
 def _stacks(frames: np.ndarray, frame_stack: int) -> np.ndarray:
