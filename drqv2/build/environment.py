@@ -1,6 +1,8 @@
 """A config's environment, and its spec."""
 
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,6 @@ import numpy as np
 from drqv2 import targets
 from drqv2.config import Config
 from drqv2.envs import (
-    CheckedEnvironment,
     Environment,
     EnvSpec,
     action_size,
@@ -17,23 +18,36 @@ from drqv2.envs import (
     make_env,
 )
 from drqv2.envs.absl_logging import quiet_logging
+from drqv2.envs.external.gym import Registration
 from drqv2.envs.spec import MUJOCO_BYTES
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
+
+Condition = str | Mapping[str, Any]  # an entry of `eval_conditions`
 
 _SHORTEST_EPISODE = 10  # on average, where a wrapper or the task may end episodes early
 _MUJOCO_LIBRARY_BYTES = MUJOCO_BYTES[0] - MUJOCO_BYTES[1]
 
 
-def make_environment(config: Config, *, for_training: bool) -> Environment:
+def environment_factory(
+    config: Config, *, for_training: bool, condition: Condition | None = None
+) -> Callable[[], Environment]:
+    """Return a picklable `make_environment`, which also works in a process that has imported nothing."""
+    registered = Registration(config.task_name)
+    return partial(_make_registered, registered, config, for_training=for_training, condition=condition)
+
+
+def _make_registered(registration: Registration, config: Config, **options: Any) -> Environment:
     targets.extend_import_path(config.import_paths)
-    nodes = config.train_wrappers if for_training else config.eval_wrappers
-    shapes: dict[str, tuple[int, ...]] = {}
+    registration.install()
+    return make_environment(config, **options)
 
-    def note_shapes(env: Environment) -> Environment:
-        shapes.update(frame_shape=tuple(env.frame_shape), action_shape=tuple(env.action_shape))
-        return env
 
+def make_environment(
+    config: Config, *, for_training: bool, condition: Condition | None = None
+) -> Environment:
+    """Build the config's environment. The wrappers of a condition go outside `eval_wrappers`."""
+    targets.extend_import_path(config.import_paths)
     options: dict[str, Any] = {"episode_frames": config.time_limit, "kwargs": config.env["kwargs"]}
     options |= {
         key: getattr(config, key) for key in ("seed", "action_repeat", "image_size", "camera", "proprio")
@@ -45,16 +59,10 @@ def make_environment(config: Config, *, for_training: bool) -> Environment:
             options["factory"] = targets.factory(keys, targets.find_env_factory(target), complete=True)
     elif "max_episode_steps" in options["kwargs"]:
         options["episode_frames"] = config.episode_frames
-    wrappers = [note_shapes, *map(targets.factory, nodes)] if nodes else []
-    env = make_env(config.task_name, wrappers=wrappers, **options)  # type: ignore[arg-type]
-    for name, planned in shapes.items():
-        if (shape := tuple(getattr(env, name))) != planned:
-            env.close()
-            raise UserError(
-                f"a wrapper changes {name} from {planned} to {shape}, which the memory plan and the agent "
-                "cannot follow; crop or convert images in agent.encoder, and actions in the agent"
-            )
-    return CheckedEnvironment(env) if nodes or is_external(config.task_name) else env
+    nodes = config.train_wrappers if for_training else config.eval_wrappers
+    if condition:
+        nodes = [*nodes, *condition["wrappers"]]  # type: ignore[index,list-item]
+    return make_env(config.task_name, wrappers=[*map(targets.factory, nodes)], **options)
 
 
 def check_camera(config: Config) -> None:

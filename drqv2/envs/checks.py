@@ -29,7 +29,13 @@ class CheckedEnvironment:
     wrappers.
     """
 
-    def __init__(self, env: Environment) -> None:
+    def __init__(self, env: Environment, task: Environment | None = None) -> None:
+        for name in ("frame_shape", "action_shape"):
+            if (shape := tuple(getattr(env, name))) != (planned := tuple(getattr(task or env, name))):
+                raise UserError(
+                    f"a wrapper changes {name} from {planned} to {shape}, which the memory plan and the "
+                    "agent cannot follow; crop or convert images in agent.encoder, and actions in the agent"
+                )
         self._env: Environment = env._env if isinstance(env, CheckedEnvironment) else env
         self._image_shape = tuple(env.frame_shape)
         self._layers = [self._env]  # from the outermost wrapper to the task

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from drqv2.envs.absl_logging import quiet_logging
+from drqv2.envs.checks import CheckedEnvironment
 from drqv2.envs.interface import Environment
 from drqv2.envs.rendering import choose_renderer
 from drqv2.envs.tasks import GYM, canonical_task_name, default_episode_frames, find_task
@@ -42,20 +43,21 @@ def make_env(
         if value is not None and value < 1:
             raise UserError(f"{key} must be at least 1, not {value}")
     options: dict[str, Any] = {"seed": seed, "camera": camera, "proprio": proprio, **sizes}
-    if factory or (task_name := canonical_task_name(task_name)).startswith(GYM):
+    if is_external := bool(factory or (task_name := canonical_task_name(task_name)).startswith(GYM)):
         with quiet_logging():
             env = _external(task_name, factory, kwargs or {}, options)
     else:
         env = _control(task_name, options)
+    task = env
     try:
         for wrap in wrappers:
             env = wrap(env)
         if wrappers:
             env.seed(seed)  # seeds each wrapper's generator too
+        return CheckedEnvironment(env, task) if wrappers or is_external else env
     except BaseException:
         env.close()
         raise
-    return env
 
 
 def _control(task_name: str, options: dict[str, Any]) -> Environment:

@@ -1,11 +1,53 @@
 """Making a registered Gymnasium environment that gives images."""
 
+import pickle
+import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from drqv2.envs.external.images import is_image
 from drqv2.envs.external.simulators import named
+from drqv2.envs.rendering import choose_renderer
+from drqv2.envs.tasks import GYM
 from drqv2.errors import UserError
+
+
+class Registration:
+    """Carries this process's registration of a Gymnasium ID to another process, which never ran the script.
+
+    Classes and functions of the script itself are pickled with their code.
+    """
+
+    def __init__(self, task_name: str) -> None:
+        self._id = task_name.removeprefix(GYM) if task_name.startswith(GYM) else None
+        self._pickled = b""
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._pickled or not (self._id and "gymnasium" in sys.modules):
+            return vars(self)
+        import cloudpickle
+        from gymnasium.envs.registration import load_env_creator, registry
+
+        specs = [spec for name, spec in registry.items() if self._id in (name, name.rpartition("-v")[0])]
+        for index, spec in enumerate(specs):
+            if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+                specs[index] = replace(spec, entry_point=load_env_creator(spec.entry_point))
+        try:
+            return {"_id": self._id, "_pickled": cloudpickle.dumps(specs)}
+        except (pickle.PicklingError, TypeError, RuntimeError) as error:
+            raise UserError(
+                f"{self._id} cannot be sent to another process ({error}); "
+                f"register it in a module, and write task=gym/MODULE:{self._id}"
+            ) from error
+
+    def install(self) -> None:
+        """Register the ID, if this object came from another process."""
+        if self._pickled:
+            choose_renderer()  # unpickling may import MuJoCo, which then fixes its renderer
+            from gymnasium import registry
+
+            registry.update({spec.id: spec for spec in pickle.loads(self._pickled)})
 
 
 def make_gym(env_id: str, kwargs: Mapping[str, Any], image_size: int, episode_frames: int | None) -> Any:
