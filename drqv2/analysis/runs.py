@@ -10,7 +10,7 @@ from typing import Any
 from drqv2.analysis.curves import Curve
 from drqv2.config import read_run_config
 from drqv2.errors import UserError
-from drqv2.runs.csv_reading import read_sheet
+from drqv2.runs.csv_reading import open_sheet
 from drqv2.runs.finding import find_runs
 from drqv2.runs.status import is_silent
 
@@ -60,8 +60,12 @@ def has_started(folder: Path) -> bool:
 
 def read_run(folder: Path) -> Run:
     config = read_run_config(folder)
-    sheets = {name: read_sheet(folder / name) for name in _TABLES}
-    evaluations, episodes = (sheet.rows for sheet in sheets.values())
+    tables, cut_tables = [], []
+    for name in _TABLES:
+        with open_sheet(folder / name) as sheet:
+            tables.append([line.row for line in sheet if line.row])
+        cut_tables += [name] if sheet.unfinished else []
+    evaluations, episodes = tables
     if evaluations and not any("episode_reward" in row for row in evaluations):
         raise UserError(f"{folder / 'eval.csv'} has no numbers under 'episode_reward'")
     rows = evaluations + episodes
@@ -79,7 +83,7 @@ def read_run(folder: Path) -> Run:
         hours=hours,
         hours_by_phase=_hours_by_phase(episodes, hours),
         episode_frames=max(_column(evaluations, "episode_length"), default=0),
-        cut_tables=[name for name, sheet in sheets.items() if sheet.unfinished],
+        cut_tables=cut_tables,
     )
 
 

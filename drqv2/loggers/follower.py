@@ -1,76 +1,122 @@
-"""The program of a tracker's process: it sends a run's new rows and videos until its input ends."""
+"""What runs in a tracker's process: it sends the rows and videos that the tracker has not had."""
 
 import hashlib
+import itertools
 import json
+import logging
 import os
-import select
-import sys
-import textwrap
-import time
-import traceback
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from drqv2.loggers.tracking import TrackedRun, Tracker, tracker_factory
-from drqv2.runs.csv_reading import read_sheet
+from drqv2.loggers.tracking import TrackedRun, tracker_factory
+from drqv2.runs.csv_reading import Row, open_sheet, read_rows
 from drqv2.runs.files import replacing
-from replay.system.children import become_child
+from drqv2.runs.folder import KINDS, RunFolder
+from drqv2.runs.status import read_status
 
-_SHORTEST_PAUSE = 2.0
+log = logging.getLogger(__name__)
 
-
-def follow(node: Any, run: TrackedRun) -> None:
-    folder, tracker = Path(run.folder), tracker_factory(node)(run)
-    # The last frame sent of each kind. A resumed run writes some rows again, and may have left some unsent.
-    record = folder / f".tracker-{hashlib.sha256(json.dumps(node).encode()).hexdigest()[:8]}.json"
-    sent = json.loads(record.read_text()) if record.exists() else {}
-    pause, state = 0.0, None
-    while state is None:
-        if select.select([sys.stdin], [], [], pause)[0]:
-            state = sys.stdin.read() or "failed"
-        start, before = time.process_time(), dict(sent)
-        try:
-            _send_new(tracker, folder, sent)
-        finally:
-            if sent != before:
-                with replacing(record, durable=False) as file:
-                    file.write(json.dumps(sent).encode())
-        pause = min(
-            max(_SHORTEST_PAUSE, 50 * (time.process_time() - start)), 30
-        )  # long logs are slow to read
-    tracker.close(state)
+_LATEST = ("frame", "episode_reward", "eval_reward", "success", "fps", "pss_mb")
 
 
-def _send_new(tracker: Tracker, folder: Path, sent: dict[str, float]) -> None:
-    for kind in ("train", "eval"):
-        for row in read_sheet(folder / f"{kind}.csv").rows:
-            if row["frame"] > sent.get(kind, -1):
-                tracker.log(kind, row)
-                sent[kind] = row["frame"]
-        # Evaluations finish in any order, so a video waits for its row.
-        videos = {
-            int(path.stem): path for path in folder.glob(f"{kind}_video/*.mp4") if path.stem.isdecimal()
-        }
-        for frame in sorted(videos):
-            if sent.get(f"{kind}_video", -1) < frame <= sent.get(kind, -1):
-                tracker.video(kind, frame, videos[frame])
-                sent[f"{kind}_video"] = frame
+class Follower:
+    """Feeds one tracker. `snapshot_frame` is the frame from which the trainer has started.
+
+    A tracker cannot take rows back. So if a row that it was sent has been dropped, it is given a new run.
+    """
+
+    def __init__(self, node: Any, run: TrackedRun, snapshot_frame: float) -> None:
+        self._folder = RunFolder(Path(run.folder))
+        with self._folder.trackers_log.open("a") as chatter:
+            os.dup2(chatter.fileno(), 1)
+            os.dup2(chatter.fileno(), 2)
+        logging.getLogger().addHandler(logging.StreamHandler())
+        self._record = self._folder.tracker_record(hashlib.sha256(json.dumps(node).encode()).hexdigest()[:8])
+        # The last frame that was sent of each kind of row and video, and the fingerprints of those rows.
+        self._sent: dict[str, Any] = json.loads(self._record.read_text()) if self._record.exists() else {}
+        if self._sent.setdefault("run_id", run.id) != run.id:
+            self._sent = {"run_id": run.id}
+        if not all(self._holds_what_was_sent(kind, snapshot_frame) for kind in KINDS):
+            self._sent = {"run_id": run.id, "number": self._sent.get("number", 1) + 1}
+            self._note()
+            log.warning(f"it had rows that the run has dropped, so it starts again as {run.name}-{self._number}")
+        if self._number > 1:
+            run = replace(run, id=f"{run.id}-{self._number}", name=f"{run.name}-{self._number}")
+        self._tracker = tracker_factory(node)(run)
+        self._figures: Row = {}
+        self._offsets = dict.fromkeys(KINDS, (0, b""))  # where to read on, and the bytes before that place
+
+    def send(self, last_frame: float) -> None:
+        """Send the rows up to `last_frame`, their videos, and the run's latest figures."""
+        for kind in KINDS:
+            self._send_rows(kind, last_frame)
+            self._send_videos(kind)
+        status = read_status(self._folder.path)
+        figures = {key: status[key] for key in _LATEST if key in status}
+        if figures != self._figures and hasattr(self._tracker, "latest"):
+            self._tracker.latest(figures)
+        self._figures = figures
+
+    def close(self, last_frame: float, state: str) -> None:
+        self.send(last_frame)
+        self._tracker.close(state)
+        del self._tracker  # closes any file that it holds: the process is killed next
+
+    @property
+    def _number(self) -> int:
+        return self._sent.get("number", 1)
+
+    def _holds_what_was_sent(self, kind: str, snapshot_frame: float) -> bool:
+        if kind not in self._sent:
+            return True
+        last = next((row for row in read_rows(self._folder.table(kind)) if row["frame"] == self._sent[kind]), None)
+        if last is None or last["frame"] > snapshot_frame:
+            return False
+        return self._sent.get(f"{kind}_row") in (None, _fingerprint(last))
+
+    def _send_rows(self, kind: str, last_frame: float) -> None:
+        path, (offset, before) = self._folder.table(kind), self._offsets[kind]
+        with open_sheet(path) as sheet:
+            if _bytes_before(path, offset) == before:  # else the file has been rewritten
+                sheet.seek(offset)
+            offset = sheet.offset
+            for _, row in sheet:
+                if sheet.unfinished or row.get("frame", 0) > last_frame:
+                    break
+                if row and row["frame"] > self._sent.get(kind, -1):
+                    self._tracker.log(kind, row)
+                    self._note(**{kind: row["frame"], f"{kind}_row": _fingerprint(row)})
+                offset = sheet.offset
+            self._offsets[kind] = offset, _bytes_before(path, offset)
+
+    def _send_videos(self, kind: str) -> None:
+        """Evaluations finish in any order, so a video waits for its row."""
+        videos = sorted(
+            (int(name[1]), path)
+            for path in self._folder.video_folder(kind).glob("*.mp4")
+            if (name := re.fullmatch(r"(\d+)(_.+)?", path.stem))
+        )
+        for frame, of_frame in itertools.groupby(videos, key=lambda video: video[0]):
+            if self._sent.get(f"{kind}_video", -1) < frame <= self._sent.get(kind, -1):
+                for _, path in of_frame:
+                    self._tracker.video(kind, frame, path)
+                self._note(**{f"{kind}_video": frame})
+
+    def _note(self, **sent: Any) -> None:
+        self._sent |= sent
+        with replacing(self._record, durable=False) as file:
+            file.write(json.dumps(self._sent).encode())
 
 
-def main() -> None:
-    given = json.loads(become_child())
-    run = TrackedRun(**given["run"])
-    with os.fdopen(os.dup(1), "w") as trainer, Path(run.folder, "trackers.log").open("a") as chatter:
-        os.dup2(chatter.fileno(), 1)
-        os.dup2(chatter.fileno(), 2)
-        try:
-            follow(given["node"], run)
-        except Exception as error:
-            traceback.print_exc()
-            trainer.write(textwrap.shorten(f"{type(error).__name__}: {error}", width=300))
-            trainer.flush()
-            os._exit(1)  # a library's threads and exit handlers may never end
+def _fingerprint(row: Row) -> str:
+    """Tells a row from one that a later start wrote at the same frame, even after a spreadsheet's rounding."""
+    return f"{row.get('total_time', 0):.2f} {row.get('episode_reward', 0):.2f}"
 
 
-if __name__ == "__main__":
-    main()
+def _bytes_before(path: Path, offset: int) -> bytes:
+    if not (offset and path.exists()):
+        return b""
+    with path.open("rb") as file:
+        return os.pread(file.fileno(), min(offset, 4096), max(0, offset - 4096))

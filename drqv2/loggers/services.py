@@ -17,7 +17,7 @@ class Wandb:
     def __init__(self, run: TrackedRun, **options: Any) -> None:
         import wandb
 
-        self._video = wandb.Video
+        self._wandb = wandb
         defaults = {"id": run.id, "resume": "allow", "name": run.name, "group": run.group[-128:]}
         defaults |= {"dir": run.folder} | ({} if "WANDB_PROJECT" in os.environ else {"project": "drqv2"})
         self._run: Any = wandb.init(**defaults | options)  # type: ignore[arg-type]
@@ -28,10 +28,15 @@ class Wandb:
         self._run.log({"frame": row["frame"]} | {f"{kind}/{name}": value for name, value in row.items()})
 
     def video(self, kind: str, frame: int, path: Path) -> None:
-        self._run.log({"frame": frame, f"{kind}/video": self._video(str(path), format="mp4")})
+        name = f"{kind}/video{path.stem.removeprefix(str(frame))}"  # ends with the condition, if it has one
+        self._run.log({"frame": frame, name: self._wandb.Video(str(path), format="mp4")})
+
+    def latest(self, figures: Mapping[str, float]) -> None:
+        self._run.summary.update({f"latest/{name}": value for name, value in figures.items()})
 
     def close(self, state: str) -> None:
         self._run.finish(exit_code=int(state == "failed"))
+        self._wandb.teardown()
 
 
 class MLflow:
@@ -70,6 +75,10 @@ class MLflow:
 
     def video(self, kind: str, frame: int, path: Path) -> None:
         self._client.log_artifact(self._id, str(path), f"{kind}_video")
+
+    def latest(self, figures: Mapping[str, float]) -> None:
+        tags = [self._entities.RunTag(f"latest.{name}", str(value)) for name, value in figures.items()]
+        self._client.log_batch(self._id, tags=tags)
 
     def close(self, state: str) -> None:
         self._client.set_terminated(

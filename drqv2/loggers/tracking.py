@@ -1,20 +1,24 @@
 """Experiment trackers. Each follows the run's files from a process of its own, so it cannot harm the run."""
 
-import json
 import logging
-import subprocess
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+import math
+import textwrap
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 from drqv2 import targets
-from drqv2.errors import Interrupted, UserError
-from replay.system.children import describe_exit, start_child, stop_child
+from drqv2.errors import DivergenceError, Interrupted, UserError
+from drqv2.runs.folder import RunFolder
+from replay.system.child import Child
 
 log = logging.getLogger(__name__)
 
 CLOSE_SECONDS = 60
+_SEND_EVERY_SECONDS = 5
 _NAMED = {"wandb": "drqv2.loggers.services.Wandb", "mlflow": "drqv2.loggers.services.MLflow"}
 
 
@@ -23,7 +27,7 @@ class TrackedRun:
     """What a tracker is told of its run.
 
     Attributes:
-        id: Unique, and the same after every resume.
+        id: Unique. It is the same after a resume, unless that drops rows which the tracker has had.
         group: The same for the runs of one sweep, or else of one `experiment`.
         config: The resolved settings.
     """
@@ -36,7 +40,10 @@ class TrackedRun:
 
 
 class Tracker(Protocol):
-    """A class that `loggers` may name. It is made with a `TrackedRun` and its own keys at every start."""
+    """A class that `loggers` may name. It is made with a `TrackedRun` and its own keys at every start.
+
+    If it has a method `latest(figures)`, that is called every few seconds with the run's newest figures.
+    """
 
     def log(self, kind: str, row: Mapping[str, float]) -> None:
         """Send a row of "train" or "eval" that has not been sent before."""
@@ -56,38 +63,72 @@ def tracker_factory(node: str | Mapping[str, Any]) -> Callable[[TrackedRun], Tra
 
 
 class Tracking:
-    """The process of one item of `loggers`. If it fails, or does not finish in time, there is one warning."""
+    """The process of one item of `loggers`. If it fails, or does not finish in time, there is one warning.
 
-    def __init__(self, node: str | Mapping[str, Any], run: TrackedRun, import_paths: Sequence[str]) -> None:
-        self._name = node if isinstance(node, str) else node["_target_"]
-        self._log = Path(run.folder, "trackers.log")
+    Args:
+        snapshot_frame: Returns the frame of the newest snapshot on disk. Later rows wait, because a resume
+            would drop them and a tracker cannot take rows back.
+    """
+
+    def __init__(
+        self,
+        node: str | Mapping[str, Any],
+        run: TrackedRun,
+        import_paths: Sequence[str],
+        snapshot_frame: Callable[[], float],
+    ) -> None:
+        self._node, self._run, self._snapshot_frame = node, run, snapshot_frame
+        self._name = f"the tracker {node if isinstance(node, str) else node['_target_']}"
+        self._child: Child | None = None
+        self._next_send = 0.0
         targets.extend_import_path(import_paths)
-        self._argument = json.dumps({"node": node, "run": asdict(run)})
 
     def __enter__(self) -> Self:
-        self._child: subprocess.Popen[bytes] | None = start_child("drqv2.loggers.follower", self._argument)
+        from drqv2.loggers import follower  # it imports this module
+
+        def pass_on(logger: str, text: str) -> None:
+            if logger == follower.__name__:  # a library's warnings are in trackers.log
+                log.warning(f"{self._name}: {text}")
+
+        self._child = Child("its process", follower.Follower, self._node, self._run, self._snapshot_frame())
+        self._child.on_warning = pass_on
         return self
 
     def check(self) -> None:
-        if self._child and self._child.poll() is not None:
-            self._stop()
+        """Have the new rows sent, if that is due and the tracker is idle. Never waits."""
+        if not (child := self._child) or time.monotonic() < self._next_send:
+            return
+        self._next_send = time.monotonic() + _SEND_EVERY_SECONDS
+        if child.is_ready():
+            with self._giving_up_on_failure(child):
+                child.result()
+                child.submit("send", self._snapshot_frame())
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        is_stop = kind and issubclass(kind, Interrupted | KeyboardInterrupt)
-        self._stop("interrupted" if is_stop else "failed" if kind else "done")
-
-    def _stop(self, state: str = "") -> None:
-        child, self._child = self._child, None
-        if not child:
+        if not (child := self._child):
             return
+        is_stop = kind and issubclass(kind, Interrupted | KeyboardInterrupt)
+        # A run that has diverged saves no snapshot, and its last rows show what went wrong.
+        last_frame = math.inf if not kind or issubclass(kind, DivergenceError) else self._snapshot_frame()
+        deadline = time.monotonic() + CLOSE_SECONDS
+
+        def check_time() -> None:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"it had not finished {CLOSE_SECONDS} s after the run")
+
+        with closing(child), self._giving_up_on_failure(child):
+            child.submit("close", last_frame, "interrupted" if is_stop else "failed" if kind else "done")
+            while child.unanswered:
+                child.result(check_time)
+
+    @contextmanager
+    def _giving_up_on_failure(self, child: Child) -> Iterator[None]:
         try:
-            cause = child.communicate(state.encode(), timeout=CLOSE_SECONDS)[0].decode(errors="replace")
-            cause = cause or (child.returncode and f"it {describe_exit(child.returncode)}") or ""
-        except subprocess.TimeoutExpired:
-            cause = f"it had not finished {CLOSE_SECONDS} s after the run"
-        finally:
-            stop_child(child)
-        if cause:
-            log.warning(
-                f"the tracker {self._name} is incomplete, and the CSV files are not: {cause} ({self._log})"
-            )
+            yield
+        except Exception as error:
+            child.close()
+            self._child, path = None, RunFolder(Path(self._run.folder)).trackers_log
+            with suppress(OSError), path.open("a") as file:
+                file.writelines(getattr(error, "__notes__", ()))  # the traceback in its process
+            cause = textwrap.shorten(f"{type(error).__name__}: {error}", width=300)
+            log.warning(f"{self._name} is incomplete, and the CSV files are not: {cause} ({path})")

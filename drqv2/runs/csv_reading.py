@@ -1,192 +1,213 @@
-"""Reads train.csv and eval.csv, while they are being written or after a spreadsheet has saved them."""
+"""Reads train.csv and eval.csv row by row, while they are written or after a spreadsheet has saved them."""
 
 import csv
-import io
+import itertools
 import math
+import pickle
 import re
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
 from drqv2.errors import UserError
+from drqv2.runs.columns import RESULTS, column_names, is_own_column, readings
+from drqv2.runs.status import read_status
 
-# The trainer's columns. They are recognised in any letter case, and must hold numbers.
-_OWN_COLUMN = re.compile(
-    r"frame|step|fps|buffer_size|episode(_length|_reward)?|batch_reward|critic_(target_q|q1|q2|loss)"
-    r"|actor_(loss|logprob|ent)|(total|env|act|replay|update|eval|save)_time"
-    r"|(rss|pss|gpu|tree_rss|(workers|evaluator)_private|replay_(reserved|used))_mb"
-)
+Row = dict[str, float]
 _NO_VALUE = {"", "na", "n/a", "#n/a", "null", "none", "-"}
-_NUMBER_BY_DECIMAL_MARK = {
-    mark: re.compile(
-        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{group}'\s]\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?"
-    )
-    for mark, group in (".,", ",.")
-}
-
-_Column = dict[int, str]  # the cells that have a value, by line number
 
 
-@dataclass
-class Sheet:
-    """All that a log holds, the user's additions included."""
+def read_rows(path: str | Path) -> Iterator[Row]:
+    """Yield the rows of a table of numbers with a `frame` column. A missing or empty file has none.
 
-    preamble: str = ""  # a byte-order mark and any lines above the header
-    header: list[str] = field(default_factory=list)  # as spelled in the file
-    cells: list[list[str]] = field(default_factory=list)  # per row; numbers have a decimal point
-    numbers: list[dict[str, float]] = field(default_factory=list)  # per row; empty if it has only remarks
-    unfinished: str = ""  # a half-written last line
-
-    @property
-    def rows(self) -> list[dict[str, float]]:
-        return [row for row in self.numbers if row]
-
-
-def read_table(path: str | Path) -> list[dict[str, float]]:
-    """Return the rows of a table of numbers with a `frame` column. A missing or empty file has none.
-
-    Empty cells, unnamed columns, columns of remarks and a half-written last line are left out.
+    Empty cells, unnamed columns, remarks and what may be half-written are left out.
     Raises `UserError` with the line and the cause if the file cannot be read.
     """
-    return read_sheet(Path(path)).rows
+    with open_sheet(Path(path)) as sheet:
+        yield from (line.row for line in sheet if line.row)
 
 
-def read_sheet(path: Path, *, trust_last_cell: bool = False) -> Sheet:
-    """Read a log whole. With `trust_last_cell`, a last line that lacks only its line end counts as a row."""
-    saved = _read_text(path)
-    text = re.sub(r"\r+\n?", "\n", saved)
-    if "\n" not in text or not text.strip():
-        return Sheet(unfinished=text.strip())
-    start, delimiter = _find_header(path, text)
-    lines = _split(path, text, start, delimiter)
-    header = lines.pop(min(lines))
-    preamble = re.sub(r"sep=.\n", "", text[:start])  # Excel's hint would be wrong once the file has commas
-    sheet = Sheet(preamble, header)
-
-    if lines and not text.endswith("\n"):
-        *others, last = lines.values()
-        # The trainer writes neither of these, so it cannot be in the middle of this file's last cell.
-        is_resaved = delimiter != "," or "\r" in saved
-        if not (is_resaved or trust_last_cell) or len(last) < min(map(len, [header, *filter(any, others)])):
-            number, _ = lines.popitem()
-            sheet.unfinished = text.split("\n", number - 1)[-1].strip()
-
-    for number, cells in lines.items():
-        if any(cell.strip() for cell in cells[len(header) :]):
-            raise UserError(f"{path}, line {number}: {len(cells)} cells under {len(header)} column names")
-        cells[:] = (cells + [""] * len(header))[: len(header)]
-    numbers = _read_numbers(path, header, {n: row for n, row in lines.items() if row != header}, delimiter)
-    sheet.cells, sheet.numbers = list(lines.values()), [numbers.get(number, {}) for number in lines]
-    return sheet
+def read_table(path: str | Path) -> list[Row]:
+    return list(read_rows(path))
 
 
-def column_names(header: list[str]) -> list[str]:
-    """Return the names that a header's cells stand for, such as `episode_reward` for "Episode Reward"."""
-    names = [re.sub(r"^'(?=[\s']*[=+@-])", "", cell.strip()) for cell in header]
-    folded = [re.sub(r"[\s-]+", "_", name.lower()) for name in names]
-    return [
-        own if _OWN_COLUMN.fullmatch(own) and own not in names else name
-        for name, own in zip(names, folded, strict=True)
-    ]
+def check_table(path: Path) -> None:
+    for _ in read_rows(path):
+        pass
 
 
-def _read_text(path: Path) -> str:
+def read_later(path: Path) -> Callable[[], list[Row]]:
+    """Return a function that gives the rows as they are now. Until then they take a tenth of the memory."""
+    rows, batches = read_rows(path), []
+    while batch := list(itertools.islice(rows, 1000)):
+        batches.append(pickle.dumps(batch))
+    return partial(_unpickled, batches)
+
+
+def _unpickled(batches: list[bytes]) -> list[Row]:
+    return [row for batch in batches for row in pickle.loads(batch)]
+
+
+@contextmanager
+def open_sheet(path: Path) -> Iterator["Sheet"]:
+    with _open_text(path) as file:
+        yield Sheet(path, file)
+
+
+class Line(NamedTuple):
+    cells: list[str]  # one for each cell of the header; numbers have a decimal point
+    row: Row  # empty if the line has only remarks
+
+
+class Sheet:
+    """All that a log holds, the user's additions included. It can be iterated once.
+
+    Attributes:
+        preamble: A byte-order mark and any lines above the header.
+        header: As it is spelled in the file.
+        offset: The number of bytes that have been read.
+        unfinished: A last line that may be half-written, once it has been reached.
+    """
+
+    def __init__(self, path: Path, file: TextIO | None) -> None:
+        self.preamble, self.header, self.offset, self.unfinished = "", list[str](), 0, ""
+        self._path, self._file, self._delimiter = path, file, ","
+        self._line, self._line_number = "", 0
+        # Read before the rows: a run that was done then has no row under way.
+        self._may_be_torn = read_status(path.parent).get("state", "done") != "done"
+        if self._find_header():
+            self.header = next(self._records(self._line))[1]
+        self._names = column_names(self.header)
+        own = [name for name in self._names if is_own_column(name)]
+        if twice := [name for name in own if own.count(name) > 1]:
+            raise UserError(f"{path} has two columns named {twice[0]!r}")
+
+    def seek(self, offset: int) -> None:
+        """Go on from an `offset` that an earlier sheet of this file had reached."""
+        if self._file and offset > self.offset:
+            self.offset = self._file.seek(offset)
+
+    def __iter__(self) -> Iterator[Line]:
+        width = fewest = len(self.header)
+        for number, cells in self._records() if self.header else ():
+            if not self._line.endswith(("\n", "\r")) and not self._keep_last_line(cells, fewest):
+                return
+            if len(cells) != width:
+                if any(cell.strip() for cell in cells[width:]):
+                    raise UserError(
+                        f"{self._path}, line {number}: {len(cells)} cells under {width} column names"
+                    )
+                fewest = min(fewest, len(cells)) if any(cells) else fewest
+                cells[:] = (cells + [""] * width)[:width]
+            yield Line(cells, {} if cells == self.header else self._row(number, cells))
+
+    def _keep_last_line(self, cells: list[str], fewest_cells: int) -> bool:
+        """Whether a line without a line end is a row. Empties its last cell if that may lack digits."""
+        is_short = len(cells) < fewest_cells
+        could_be_cut = self._delimiter == "," and re.fullmatch(r"[\d.e+\-infa]*", cells[-1])
+        if not (is_short or (self._may_be_torn and could_be_cut)):
+            return True
+        self.unfinished, cells[-1] = self._line, ""
+        return not is_short and not "".join(self._names[len(cells) - 1 :][:1]).startswith(RESULTS)
+
+    def _lines(self) -> Iterator[str]:
+        while self._file and (line := self._file.readline().rstrip("\0")):  # a power cut can leave zeros
+            self._line, self._line_number = line, self._line_number + 1
+            self.offset += len(line.encode())
+            yield line
+            if not line.endswith(("\n", "\r")):
+                return  # the rest of it may have been written since
+
+    def _find_header(self) -> bool:
+        """Read as far as the header's first line, which titles may precede. False if the file is empty."""
+        for line in self._lines():
+            if self._line_number == 1 and not line.endswith(("\n", "\r")):
+                self.unfinished = line.strip()
+                return False
+            if line.startswith("\ufeff"):
+                self.preamble, self._line = self.preamble + line[0], line[1:]
+            for delimiter in ",;\t|":
+                if "frame" in column_names([cell.strip('"\r\n ') for cell in self._line.split(delimiter)]):
+                    self._delimiter = delimiter
+                    return True
+            if not re.fullmatch(r"sep=.\s+", self._line):  # Excel's hint is wrong once the file has commas
+                self.preamble += self._line.rstrip("\r\n") + "\n"
+            if self._line_number > 1000:
+                break
+        if self.preamble.strip("\ufeff \n"):
+            raise UserError(f"{self._path} has no header with a 'frame' column; it must be a CSV file in UTF-8")
+        return False
+
+    def _records(self, *first: str) -> Iterator[tuple[int, list[str]]]:
+        """Yield the number of each record's first line, and its cells."""
+        number, lines = self._line_number + 1 - len(first), itertools.chain(first, self._lines())
+        try:
+            for cells in csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True):
+                if cells:
+                    yield number, cells
+                number = self._line_number + 1
+        except csv.Error as error:
+            raise UserError(f"{self._path}, line {number}: {error}; check its quotation marks") from None
+
+    def _row(self, number: int, cells: list[str]) -> Row:
+        row = None
+        if self._delimiter == ",":
+            with suppress(ValueError):  # as the trainer writes it
+                row = {name: float(cell) for name, cell in zip(self._names, cells, strict=True) if cell}
+        if row is None:
+            row = dict(self._respell(number, cells))
+        row.pop("", None)
+        if math.isfinite(row.get("frame", math.nan)):
+            return row
+        if any(map(is_own_column, row)):
+            raise UserError(f"{self._path}, line {number}: the row has no frame")
+        return {}
+
+    def _respell(self, number: int, cells: list[str]) -> Iterator[tuple[str, float]]:
+        """Yield each name and number, and rewrite in `cells` those that `float` would misread."""
+        for index, (name, cell) in enumerate(zip(self._names, cells, strict=True)):
+            if not name or (text := cell.strip().lower()) in _NO_VALUE:
+                continue
+            found = readings(text, self._delimiter)
+            spellings = set(found.values())
+            if len(spellings) > 1 and len(self._decimal_marks) == 1:
+                spellings = {found[mark] for mark in self._decimal_marks}
+            if len(spellings) == 1:
+                cells[index] = spelling if (spelling := spellings.pop()) != text else cell
+                yield name, float(spelling)
+            elif is_own_column(name) or (spellings and name.startswith(RESULTS)):
+                cause = f"is {text!r}, which is not a number"
+                if spellings:
+                    cause = f"{text!r} could be {found['.']} or {found[',']}; "
+                    cause += "save the file without thousands separators and with all its decimals"
+                raise UserError(f"{self._path}, line {number}: {name} {cause}")
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        """Those of the numbers in the file that can be read in one way only."""
+        own, marks = [is_own_column(name) for name in self._names], set[str]()
+        with open_sheet(self._path) as again:
+            for _, cells in again._records():
+                for cell in itertools.compress(cells, own):
+                    if len(found := readings(cell.strip().lower(), self._delimiter)) == 1:
+                        marks.update(found)
+        return marks
+
+
+@contextmanager
+def _open_text(path: Path) -> Iterator[TextIO | None]:
     try:
-        return path.read_bytes().decode().rstrip("\0")  # a power cut can leave zeros at the end
+        file = path.open(encoding="utf-8", newline="")
     except FileNotFoundError:
-        return ""
+        file = None
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        yield file
     except UnicodeDecodeError:
         raise UserError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
-
-
-def _find_header(path: Path, text: str) -> tuple[int, str]:
-    """Return where the header starts, which titles may precede, and its delimiter."""
-    for line in re.finditer(r"(?im)^\ufeff?(.*frame.*)$", text):
-        for delimiter in ",;\t|":
-            if "frame" in column_names([cell.strip(' "') for cell in line[1].split(delimiter)]):
-                return line.start(1), delimiter
-    raise UserError(f"{path} has no header with a 'frame' column; it must be a CSV file in UTF-8")
-
-
-def _split(path: Path, text: str, start: int, delimiter: str) -> dict[int, list[str]]:
-    """Return the cells of the header and of each row, by line number."""
-    reader = csv.reader(io.StringIO(text[start:]), delimiter=delimiter, skipinitialspace=True, strict=True)
-    lines, above = {}, text.count("\n", 0, start)
-    number = above + 1
-    try:
-        for cells in reader:
-            lines[number], number = cells, above + reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"{path}, line {number}: {error}; check its quotation marks") from None
-    return lines
-
-
-def _read_numbers(
-    path: Path, header: list[str], lines: dict[int, list[str]], delimiter: str
-) -> dict[int, dict[str, float]]:
-    """Return each line's numbers, and respell in `lines` those that `float` would misread."""
-    names = column_names(header)
-    columns = {
-        index: {n: cell for n, row in lines.items() if (cell := row[index].strip().lower()) not in _NO_VALUE}
-        for index, name in enumerate(names)
-        if name
-    }
-    readings = {index: _readings(column, delimiter) for index, column in columns.items()}
-    own = [index for index in columns if _OWN_COLUMN.fullmatch(names[index])]
-    file_marks = set(".,").intersection(*(readings[index] for index in own))
-
-    rows: dict[int, dict[str, float]] = {number: {} for number in lines}
-    for index, column in columns.items():
-        name, marks = names[index], readings[index].keys() & file_marks or readings[index].keys()
-        found = [readings[index][mark] for mark in marks]
-        if not found or found[0] != found[-1]:
-            if index in own:
-                raise UserError(f"{path}, {_why_unreadable(name, column)}")
-            continue  # the user's remarks
-        if column and names.count(name) > 1:
-            raise UserError(f"{path} has two columns named {name!r}")
-        for number, cell in found[0].items():
-            rows[number][name] = float(cell)
-            if cell != column[number]:
-                lines[number][index] = cell
-
-    for number, row in rows.items():
-        if not math.isfinite(row.get("frame", math.nan)):
-            if any(map(_OWN_COLUMN.fullmatch, row)):
-                raise UserError(f"{path}, line {number}: the row has no frame")
-            row.clear()
-    return rows
-
-
-def _readings(column: _Column, delimiter: str) -> dict[str, _Column]:
-    """Return the column as `float` spells it, for each decimal mark that suits all its cells."""
-    if delimiter == ",":
-        with suppress(ValueError):  # as the trainer writes it
-            sum(map(float, column.values()))
-            return dict.fromkeys("." if "." in "".join(column.values()) else ".,", column)
-    readings = {mark: {number: _respell(cell, mark) for number, cell in column.items()} for mark in ".,"}
-    return {mark: cells for mark, cells in readings.items() if all(cells.values())}
-
-
-def _respell(cell: str, decimal_mark: str) -> str:
-    """Return a number with a decimal point and no thousands separators, or "" if the cell is not one."""
-    cell = cell.replace("\u2212", "-")
-    if cell in ("nan", "inf", "-inf"):
-        return cell
-    if not _NUMBER_BY_DECIMAL_MARK[decimal_mark].fullmatch(cell):
-        return ""
-    return re.sub(rf"[^\de+{decimal_mark}-]", "", cell).replace(",", ".")
-
-
-def _why_unreadable(name: str, column: _Column) -> str:
-    marks, doubt = set(".,"), ""
-    for number, cell in column.items():
-        point, comma = (_respell(cell, mark) for mark in ".,")
-        marks &= {"." if point else "", "," if comma else ""}
-        if not marks:
-            return f"line {number}: {name} is {cell!r}, which is not a number like the others"
-        if point != comma:
-            doubt = doubt or f"line {number}: {name} {cell!r} could be {point} or {comma}"
-    return f"{doubt}; save the file without thousands separators and with all its decimals"
+    finally:
+        if file:
+            file.close()

@@ -3,12 +3,14 @@
 import csv
 import io
 import math
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TextIO
 
 from drqv2.errors import UserError
-from drqv2.runs.csv_reading import Sheet, column_names, read_sheet
+from drqv2.runs.columns import column_names
+from drqv2.runs.csv_reading import open_sheet
 from drqv2.runs.files import replacing, sync
 
 Row = Mapping[str, float]
@@ -32,28 +34,21 @@ class Table:
         self._positions: dict[str, int] = {}  # of the columns, by name
         self._written: tuple[int, int] | None = None  # the file's inode and size after our last write
 
-    def continue_from(self, frame: int) -> list[dict[str, float]]:
-        """Take out the rows after `frame`, which the run is about to produce again, and return the others."""
-        sheet = read_sheet(self._path)
-        if sheet.unfinished:
-            # Rows are synced before a snapshot, so up to its frame only an editor removes a line end.
-            with suppress(UserError):
-                whole = read_sheet(self._path, trust_last_cell=True)
-                sheet = whole if whole.rows and whole.rows[-1]["frame"] <= frame else sheet
-        self._rewrite(sheet, last_frame=frame)
-        return [row for row in sheet.rows if row["frame"] <= frame]
+    def continue_from(self, frame: int, on_row: Callable[[Row], object] = lambda row: None) -> None:
+        """Take out the rows after `frame`, which the run is about to produce again. `on_row` gets the rest."""
+        self._rewrite((), frame, on_row)
 
     def append(self, row: Row) -> None:
         if self._written != self._identity():  # edited or deleted during the run
             with suppress(UserError):  # a bad edit is reported by the next reader, and must not end the run
-                self._rewrite(read_sheet(self._path), row)
+                self._rewrite(row)
         if any(name.strip() not in self._positions for name in row):
-            self._rewrite(read_sheet(self._path), row)
+            self._rewrite(row)
         cells = [""] * len(self._header)
         for name, value in row.items():
             cells[self._positions[name.strip()]] = repr(float(value)).removesuffix(".0")
-        with self._path.open("ab") as file:
-            file.write(_csv([cells]))
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(",".join(cells) + "\n")
         self._written = self._identity()
 
     def sync(self) -> None:
@@ -66,32 +61,54 @@ class Table:
             return status.st_ino, status.st_size
         return None
 
-    def _rewrite(self, sheet: Sheet, names: Iterable[str] = (), last_frame: float = math.inf) -> None:
+    def _rewrite(
+        self,
+        names: Iterable[str],
+        last_frame: float = math.inf,
+        on_row: Callable[[Row], object] = lambda row: None,
+    ) -> None:
         """Write the rows up to `last_frame` with commas and plain line ends, and a column for each name."""
-        header = [cell if cell.startswith("'") else as_text(cell) for cell in sheet.header]
-        positions: dict[str, int] = {}
-        for spelling in ([cell.strip() for cell in header], column_names(header)):
-            positions |= {name: index for index, name in enumerate(spelling)}
-        for name in map(str.strip, names):
-            if positions.setdefault(name, len(header)) == len(header):
-                header.append(as_text(name))
-
-        kept, later = [header], list[list[str]]()
-        for cells, numbers in zip(sheet.cells, sheet.numbers, strict=True):
-            is_later = numbers.get("frame", -math.inf) > last_frame
-            (later if is_later else kept).append(cells + [""] * (len(header) - len(cells)))
-        if later or sheet.unfinished:  # they may carry the user's remarks
-            with self._path.with_name(f"{self._path.name}.superseded").open("ab") as file:
-                file.write(_csv([header, *later]) + f"{sheet.unfinished}\n".lstrip().encode())
-        if header:
-            with replacing(self._path) as file:
-                file.write(sheet.preamble.encode() + _csv(kept))
-        else:
-            self._path.unlink(missing_ok=True)
+        with open_sheet(self._path) as sheet, ExitStack() as stack:
+            header, positions = _columns(sheet.header, names)
+            if not header:
+                self._path.unlink(missing_ok=True)
+                return
+            file = stack.enter_context(replacing(self._path))
+            kept = stack.enter_context(io.TextIOWrapper(file, encoding="utf-8", newline=""))
+            kept.write(sheet.preamble)
+            _write(kept, header)
+            padding, superseded = [""] * (len(header) - len(sheet.header)), None
+            for cells, row in sheet:
+                if row.get("frame", -math.inf) > last_frame:
+                    superseded = superseded or self._open_superseded(stack, header)
+                    _write(superseded, cells + padding)
+                    continue
+                _write(kept, cells + padding)
+                if row:
+                    on_row(row)
+            if sheet.unfinished:
+                (superseded or self._open_superseded(stack, header)).write(f"{sheet.unfinished}\n")
         self._header, self._positions, self._written = header, positions, self._identity()
 
+    def _open_superseded(self, stack: ExitStack, header: list[str]) -> TextIO:
+        """Rows that are taken out are kept, because they may carry the user's remarks."""
+        path = self._path.with_name(f"{self._path.name}.superseded")
+        file = stack.enter_context(path.open("a", encoding="utf-8", newline=""))
+        _write(file, header)
+        return file
 
-def _csv(rows: Iterable[list[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
+
+def _columns(header: list[str], names: Iterable[str]) -> tuple[list[str], dict[str, int]]:
+    """Return the header with a cell for each name that it lacks, and the position of each name."""
+    header = [cell if cell.startswith("'") else as_text(cell) for cell in header]
+    positions: dict[str, int] = {}
+    for spelling in ([cell.strip() for cell in header], column_names(header)):
+        positions |= {name: index for index, name in enumerate(spelling)}
+    for name in map(str.strip, names):
+        if positions.setdefault(name, len(header)) == len(header):
+            header.append(as_text(name))
+    return header, positions
+
+
+def _write(file: TextIO, cells: list[str]) -> None:
+    csv.writer(file, lineterminator="\n").writerow(cells)

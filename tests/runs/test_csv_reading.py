@@ -1,16 +1,20 @@
 import codecs
+import json
+import pickle
 
 import pytest
 
 from drqv2.errors import UserError
-from drqv2.runs.csv_reading import read_sheet, read_table
+from drqv2.runs.csv_reading import open_sheet, read_later, read_table
 
 PLAIN = "frame,episode_reward,pss_mb\n0,25.5,\n10000,-0.125,1432.75\n"
 ROWS = [{"frame": 0, "episode_reward": 25.5}, {"frame": 10000, "episode_reward": -0.125, "pss_mb": 1432.75}]
 EUROPEAN = PLAIN.replace(",", ";").replace(".", ",")
 
 
-def saved(tmp_path, content):
+def saved(tmp_path, content, state=None):
+    if state:
+        (tmp_path / "status.json").write_text(json.dumps({"state": state}))
     path = tmp_path / "eval.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
@@ -20,6 +24,8 @@ def saved(tmp_path, content):
     "content",
     [
         PLAIN,
+        PLAIN.rstrip(),
+        PLAIN.replace("episode_reward", " EpisodeReward ").replace("\n", "\r\r\n"),
         codecs.BOM_UTF8 + PLAIN.encode(),
         PLAIN.replace(",", "\t"),
         PLAIN.replace(",", ", "),
@@ -43,14 +49,39 @@ def test_every_spelling_gives_the_same_rows(tmp_path, content):
     assert read_table(saved(tmp_path, content)) == ROWS
 
 
-@pytest.mark.parametrize("name", ["pss_mb", "a,b", "a;b", "a\tb"])
-def test_a_file_cut_anywhere_gives_only_whole_rows(tmp_path, name):
+@pytest.mark.parametrize("state", ["running", "failed", "interrupted"])
+@pytest.mark.parametrize("name", ["pss_mb", "a,b", "a;b", "a\tb", "success", "episode_reward_dark"])
+def test_a_file_cut_anywhere_gives_no_wrong_number(tmp_path, name, state):
     whole = PLAIN.replace("pss_mb", f'"{name}"')
     rows = [{key.replace("pss_mb", name): value for key, value in row.items()} for row in ROWS]
     for length in range(len(whole) + 1):
-        path = saved(tmp_path, text := whole[:length])
-        assert read_table(path) == rows[: max(0, text.count("\n") - 1)]
-        assert bool(read_sheet(path).unfinished) == (text[-1:] not in "\n")
+        text = whole[:length]
+        expected = rows[: max(0, text.count("\n") - 1)]
+        has_all_results = "\n" in text and text.split("\n")[-1].count(",") == 2
+        if has_all_results and not name.startswith(("success", "episode")):
+            expected.append({key: rows[len(expected)][key] for key in ("frame", "episode_reward")})
+        with open_sheet(saved(tmp_path, text, state)) as sheet:
+            assert [line.row for line in sheet] == expected
+        assert bool(sheet.unfinished) == (text[-1:] not in "\n")
+
+
+def test_a_finished_runs_last_row_needs_no_line_end(tmp_path):
+    path = saved(tmp_path, "frame,episode_reward\n0,3.24\n100,1.48", "done")
+    assert read_table(path)[-1] == {"frame": 100, "episode_reward": 1.48}
+
+
+@pytest.mark.parametrize(
+    "name", ["success", "diverged_episodes", "gpu_used_mb", "episode_reward_color_hard", "success_color_hard"]
+)
+def test_a_known_column_may_have_any_case_and_spaces(tmp_path, name):
+    for spelling in (name.title(), name.upper(), f" {name.replace('_', ' ').capitalize()} "):
+        assert read_table(saved(tmp_path, f"Frame,{spelling}\n0,0.5\n")) == [{"frame": 0, name: 0.5}]
+
+
+def test_rows_that_are_read_later_are_those_of_now(tmp_path):
+    rows = read_later(path := saved(tmp_path, PLAIN))
+    path.unlink()
+    assert pickle.loads(pickle.dumps(rows))() == ROWS
 
 
 def test_a_short_last_line_is_half_written_under_upstreams_line_ends_too(tmp_path):
@@ -74,6 +105,8 @@ def test_a_missing_file_has_no_rows(tmp_path):
         (PLAIN + "20000,#DIV/0!,\n", "line 4: episode_reward is '#div/0!'"),
         (PLAIN + "20000,3,5,1432,75\n", "line 4: 5 cells under 3"),
         (PLAIN + ",3,\n", "line 4: the row has no frame"),
+        ("frame;episode_reward_dark\n0;1.234\n", "could be 1.234 or 1234"),
+        ("frame,Success\n0,yes\n", "line 2: success is 'yes'"),
         ("a,b\n1,2\n", "no header with a 'frame'"),
         ("frame,fps,fps\n1,2,3\n", "two columns named 'fps'"),
         (PLAIN + '20000,"3,\n30000,4,\n', "line 4: unexpected end of data; check its quotation marks"),

@@ -1,11 +1,12 @@
 import csv
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from drqv2.errors import UserError
-from drqv2.runs.csv_reading import read_table
+from drqv2.runs.csv_reading import check_table, read_table
 from drqv2.runs.table import Table, as_text
 
 ROWS = [{"frame": 10, "fps": 1.5}, {"frame": 20, "fps": 2.5}]
@@ -15,6 +16,12 @@ NEXT = {"frame": 30, "fps": 3.5}
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "train.csv"
+
+
+def kept(table, frame):
+    rows = []
+    table.continue_from(frame, rows.append)
+    return rows
 
 
 def superseded(path):
@@ -33,15 +40,15 @@ def superseded(path):
             'My Note,frame,fps,\n"Slow,\nthen OK",10,1.5,=B2\nA remark,,,\nN/A,20,2.5,007\n,30,3.5,\n',
         ),
         (
-            "\ufeffsep=;\r\nMy run\r\nFrame;FPS;Größe\r\n10;1,5;3 m, or so\r\n;;\r\n20;2,5;2,5",
-            '\ufeffMy run\nFrame,FPS,Größe\n10,1.5,"3 m, or so"\n,,\n20,2.5,"2,5"\n30,3.5,\n',
+            "\ufeffsep=;\r\nMy run\r\nFrame;FPS;Größe\r\n10;1,5;3 m, or so\r\n;;\r\n20;2,5;2,5 m",
+            '\ufeffMy run\nFrame,FPS,Größe\n10,1.5,"3 m, or so"\n,,\n20,2.5,"2,5 m"\n30,3.5,\n',
         ),
     ],
 )
 def test_resuming_keeps_all_that_the_user_added(path, before, after):
     path.write_bytes(before.encode())
     table = Table(path)
-    assert table.continue_from(20) == ROWS
+    assert kept(table, 20) == ROWS
     table.append(NEXT)
     assert path.read_bytes().decode() == after
     assert read_table(path) == [*ROWS, NEXT]
@@ -50,16 +57,37 @@ def test_resuming_keeps_all_that_the_user_added(path, before, after):
 
 def test_rows_after_the_snapshot_are_set_aside_with_their_remarks(path):
     path.write_text('frame,"a,b",note\n10,1,\n20,2,odd\n30,3')
-    assert Table(path).continue_from(10) == [{"frame": 10, "a,b": 1}]
+    assert kept(Table(path), 10) == [{"frame": 10, "a,b": 1}]
     assert path.read_text() == 'frame,"a,b",note\n10,1,\n'
     assert superseded(path) == 'frame,"a,b",note\n20,2,odd\n30,3\n'
 
 
-@pytest.mark.parametrize("torn", ["2", "20,", "20,2.5", "30,3.5,1", "20,2.5,1e"])
+@pytest.mark.parametrize("torn", ["2", "20,", "20,2.5", "30,3.5,1", "30,2.5,1e"])
 def test_a_torn_last_line_is_not_continued(path, torn):
+    path.with_name("status.json").write_text('{"state": "running"}')
     path.write_text(f'frame,"a,b",fps\n10,1,2\n{torn}')
-    assert Table(path).continue_from(20) == [{"frame": 10, "a,b": 1, "fps": 2}]
+    assert kept(Table(path), 20) == [{"frame": 10, "a,b": 1, "fps": 2}]
     assert path.read_text() == 'frame,"a,b",fps\n10,1,2\n'
+
+
+def test_a_last_cell_that_may_be_torn_is_set_aside_and_its_row_stays(path):
+    path.with_name("status.json").write_text('{"state": "running"}')
+    path.write_text("frame,fps,pss_mb\n10,1.5,14")
+    assert kept(Table(path), 10) == ROWS[:1]
+    assert path.read_text() == "frame,fps,pss_mb\n10,1.5,\n" and superseded(path).endswith("\n10,1.5,14\n")
+
+
+@pytest.mark.slow
+def test_memory_does_not_grow_with_the_log(path):
+    path.write_text("frame,fps\n" + "".join(f"{frame},1.5\n" for frame in range(10_000)))
+    tracemalloc.start()
+    check_table(path)
+    table = Table(path)
+    table.continue_from(5000)
+    table.append({"frame": 5001, "success": 1})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 500_000 and len(read_table(path)) == 5002  # the rows alone would take 2.4 MB
 
 
 def test_a_new_column_keeps_the_users(path):
@@ -96,7 +124,7 @@ def test_a_file_that_cannot_be_read_is_left_as_it_is(path):
 def test_a_formula_in_an_earlier_releases_header_becomes_text(path):
     path.write_text("frame,=1+1\n10,-2\n")
     table = Table(path)
-    assert table.continue_from(10) == [{"frame": 10, "=1+1": -2}]
+    assert kept(table, 10) == [{"frame": 10, "=1+1": -2}]
     table.append({"frame": 20, "=1+1": -3})
     assert path.read_text() == "frame,'=1+1\n10,-2\n20,-3\n"
 
@@ -109,7 +137,7 @@ def test_any_metric_name_comes_back_and_is_no_formula(tmp_path_factory, names):
     rows = [{"frame": frame} | dict.fromkeys(names, -frame) for frame in (1, 2)]
     Table(path).append(rows[0])
     table = Table(path)
-    assert table.continue_from(1) == rows[:1]
+    assert kept(table, 1) == rows[:1]
     table.append(rows[1])
     assert read_table(path) == rows
     with path.open(newline="", encoding="utf-8") as file:
