@@ -10,7 +10,10 @@ from drqv2.runs.folder import RunFolder
 
 
 def make_trackers(
-    config: Config, folder: RunFolder | Path, run_id: str, snapshot_frame: Callable[[], float] = lambda: math.inf
+    config: Config,
+    folder: RunFolder | Path,
+    run_id: str,
+    snapshot_frame: Callable[[], float] = lambda: math.inf,
 ) -> list[Tracking]:
     """One for each item of `loggers`. Each follows the run's files while it is entered.
 

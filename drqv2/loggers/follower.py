@@ -41,7 +41,9 @@ class Follower:
         if not all(self._holds_what_was_sent(kind, snapshot_frame) for kind in KINDS):
             self._sent = {"run_id": run.id, "number": self._sent.get("number", 1) + 1}
             self._note()
-            log.warning(f"it had rows that the run has dropped, so it starts again as {run.name}-{self._number}")
+            log.warning(
+                f"it had rows that the run has dropped, so it starts again as {run.name}-{self._number}"
+            )
         if self._number > 1:
             run = replace(run, id=f"{run.id}-{self._number}", name=f"{run.name}-{self._number}")
         self._tracker = tracker_factory(node)(run)
@@ -71,7 +73,9 @@ class Follower:
     def _holds_what_was_sent(self, kind: str, snapshot_frame: float) -> bool:
         if kind not in self._sent:
             return True
-        last = next((row for row in read_rows(self._folder.table(kind)) if row["frame"] == self._sent[kind]), None)
+        last = next(
+            (row for row in read_rows(self._folder.table(kind)) if row["frame"] == self._sent[kind]), None
+        )
         if last is None or last["frame"] > snapshot_frame:
             return False
         return self._sent.get(f"{kind}_row") in (None, _fingerprint(last))
@@ -111,7 +115,7 @@ class Follower:
 
 
 def _fingerprint(row: Row) -> str:
-    """Tells a row from one that a later start wrote at the same frame, even after a spreadsheet's rounding."""
+    """Tells a row from a later start's at the same frame, even after a spreadsheet has rounded it."""
     return f"{row.get('total_time', 0):.2f} {row.get('episode_reward', 0):.2f}"
 
 

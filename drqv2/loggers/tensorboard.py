@@ -27,7 +27,9 @@ class Board:
     and the rows that they then lack are added.
     """
 
-    def __init__(self, folder: RunFolder | None) -> None:
+    def __init__(self, folder: RunFolder | Path | None) -> None:
+        self._has = dict.fromkeys(KINDS, -1.0)
+        folder = RunFolder(folder.parent) if isinstance(folder, Path) else folder
         self._file: BinaryIO | None = None
         if folder is None:
             return
@@ -51,7 +53,8 @@ class Board:
                     self._unwritten[kind] = next(rows, None)
 
     def append(self, kind: str, row: Mapping[str, float]) -> None:
-        if self._file:
+        if self._file and row["frame"] > self._has[kind]:
+            self._has[kind] = row["frame"]
             values = [{"tag": f"{kind}/{name}", "simple_value": value} for name, value in row.items()]
             with self._closing_on_failure():
                 self._write(step=int(row["frame"]), summary={"value": values})
@@ -71,6 +74,7 @@ class Board:
                     kind = event.summary.value[0].tag.partition("/")[0]
                     if not _is_same(kind, event, self._unwritten.get(kind)):
                         break
+                    self._has[kind] = event.step
                     self._unwritten[kind] = next(self._rows[kind], None)
                     self._last_step, end = max(self._last_step, event.step), file.tell()
         if end:

@@ -137,7 +137,9 @@ class Sheet:
             if self._line_number > 1000:
                 break
         if self.preamble.strip("\ufeff \n"):
-            raise UserError(f"{self._path} has no header with a 'frame' column; it must be a CSV file in UTF-8")
+            raise UserError(
+                f"{self._path} has no header with a 'frame' column; it must be a CSV file in UTF-8"
+            )
         return False
 
     def _records(self, *first: str) -> Iterator[tuple[int, list[str]]]:

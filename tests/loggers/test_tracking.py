@@ -5,15 +5,22 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 
 import drqv2
-from drqv2.errors import UserError
+from drqv2.build.trackers import make_trackers
+from drqv2.config import Config, compose
+from drqv2.errors import DivergenceError, Interrupted, UserError
 from drqv2.loggers import tracking
-from tests.training.runs import PARTS, TINY, assert_same_run, snapshot
+from drqv2.runs.csv_reading import read_table
+from drqv2.runs.folder import KINDS, RunFolder
+from drqv2.runs.table import Table
+from tests.training.runs import TINY, assert_same_run, snapshot
 
+NOTES = "tests.loggers.notes.Notes"
 READ_WANDB = """
 import json, sys
 from wandb.proto.wandb_internal_pb2 import Record
@@ -33,45 +40,125 @@ print(json.dumps(rows))
 """
 
 
-def in_two_starts(folder, *overrides):
-    drqv2.train(
-        *TINY, "save_train_video=true", *overrides, run_dir=folder, on_eval=lambda row: row["frame"] == 120
-    )
-    return drqv2.train(f"resume={folder}")
+class Start:
+    """Stands in for one start of the trainer."""
+
+    def __init__(self, folder, frame):
+        self.folder, self.snapshot_frame = folder, frame
+        self.tables = {kind: Table(folder.table(kind)) for kind in KINDS}
+        for table in self.tables.values():
+            table.continue_from(frame)
+
+    def write(self, *frames, **columns):
+        for frame in frames:
+            for table in self.tables.values():
+                table.append({"frame": frame, "episode_reward": time.monotonic()} | columns)
+
+    def film(self, frame, condition=None):
+        self.folder.video_folder("eval").mkdir(exist_ok=True)
+        self.folder.video("eval", frame, condition).write_bytes(b"video")
+
+    def catch_up(self):
+        """Wait until a whole send has begun and ended."""
+        for _ in range(2):
+            while not self.trackers[0]._child.is_ready():
+                time.sleep(0.01)
+            self.trackers[0]._next_send = 0
+            self.trackers[0].check()
+
+
+@contextmanager
+def start(path, frame=0, loggers=f"{{_target_:{NOTES}}}"):
+    run, config = Start(RunFolder(path), frame), Config.from_values(compose([f"loggers=[{loggers}]"]))
+    run.trackers = make_trackers(config, run.folder, "id", lambda: run.snapshot_frame)
+    with suppress(Interrupted, DivergenceError), ExitStack() as stack:
+        for tracker in run.trackers:
+            stack.enter_context(tracker)
+        yield run
+
+
+def noted(folder, event, run_id="id"):
+    lines = map(json.loads, (folder / "notes").read_text().splitlines())
+    return [value for run, name, value in lines if (run, name) == (run_id, event)]
+
+
+def assert_same_curves(folder, run_id="id"):
+    for kind in KINDS:
+        assert noted(folder, kind, run_id) == read_table(folder / f"{kind}.csv") != []
 
 
 @pytest.mark.slow
-def test_a_tracker_gets_every_row_and_video_once_across_a_resume(straight, tmp_path):
-    result = in_two_starts(tmp_path, f"loggers=[{{_target_:{PARTS}.FileTracker}}]")
-    events = [line.split() for line in (tmp_path / "tracked").read_text().splitlines()]
+def test_rows_wait_for_a_snapshot_so_a_resume_drops_none_that_were_sent(tmp_path):
+    with start(tmp_path) as run:
+        run.write(10, 20, 30)
+        for video in ((10,), (10, "dark"), (30,)):
+            run.film(*video)
+        (tmp_path / "status.json").write_text('{"frame": 35, "state": "running"}')
+        run.snapshot_frame = 10
+        run.catch_up()
+        assert [row["frame"] for row in noted(tmp_path, "train")] == [10]
+        assert noted(tmp_path, "latest") == [{"frame": 35}]
+        run.write(40, 50, a_new_column_moves_every_row=1)
+        run.snapshot_frame = 20
+        run.catch_up()
+        raise Interrupted
+    with start(tmp_path, 20) as run:
+        run.write(25)
+    assert_same_curves(tmp_path)
+    assert noted(tmp_path, "video") == ["10.mp4", "10_dark.mp4"]
+    assert noted(tmp_path, "close") == ["interrupted", "done"]
 
-    def sent(kind):
-        return [value for name, value in events if name == kind]
 
-    assert sent("start") == [snapshot(tmp_path)["run_id"]] * 2 and sent("close") == ["interrupted", "done"]
-    for kind, rows in (("train", result.train_rows), ("eval", result.eval_rows)):
-        assert list(map(int, sent(kind))) == [row["frame"] for row in rows]
-    assert sent("train_video") == ["0", "80", "140"]
-    assert_same_run(tmp_path, straight)
+@pytest.mark.slow
+@pytest.mark.parametrize("with_a_start_between", [False, True])
+def test_a_tracker_starts_again_if_rows_that_it_had_are_dropped(tmp_path, caplog, with_a_start_between):
+    with start(tmp_path) as run:
+        run.write(10, 20)
+        raise DivergenceError
+    assert_same_curves(tmp_path)
+    if with_a_start_between:
+        Start(run.folder, 10).write(20)
+    with start(tmp_path, 20 if with_a_start_between else 10) as run:
+        run.write(30)
+    assert_same_curves(tmp_path, "id-2")
+    (warning,) = caplog.messages
+    assert f"starts again as {tmp_path.name}-2" in warning
 
 
 @pytest.mark.slow
 def test_a_tracker_that_is_added_to_a_finished_run_gets_its_rows(straight, tmp_path):
     folder = shutil.copytree(straight, tmp_path / "run", symlinks=True)
-    result = drqv2.train(f"resume={folder}", f"loggers=[{{_target_:{PARTS}.FileTracker}}]")
-    assert (folder / "tracked").read_text().count("train ") == len(result.train_rows) > 0
+    drqv2.train(f"resume={folder}", f"loggers=[{{_target_:{NOTES}}}]")
+    assert_same_curves(folder, snapshot(folder)["run_id"])
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("fail", "the service is down"), ("hang", "had not finished")])
 @pytest.mark.slow
-def test_a_tracker_that_fails_or_hangs_costs_one_warning(
-    straight, tmp_path, monkeypatch, caplog, fault, cause
-):
-    monkeypatch.setattr(tracking, "CLOSE_SECONDS", 1 if fault == "hang" else 60)
-    drqv2.train(*TINY, f"loggers=[{{_target_:{PARTS}.FileTracker,fault:{fault}}}]", run_dir=tmp_path)
-    (warning,) = (record.message for record in caplog.records if record.levelname == "WARNING")
-    assert cause in warning
+def test_a_tracker_gets_every_row_and_video_once_across_a_resume(straight, tmp_path, caplog):
+    loggers = f"loggers=[{{_target_:{NOTES}}}]"
+    drqv2.train(
+        *TINY, "save_train_video=true", loggers, run_dir=tmp_path, on_eval=lambda row: row["frame"] == 120
+    )
+    drqv2.train(f"resume={tmp_path}")
+    run_id = snapshot(tmp_path)["run_id"]
+    assert_same_curves(tmp_path, run_id)
+    assert noted(tmp_path, "close", run_id) == ["interrupted", "done"]
+    assert noted(tmp_path, "video", run_id) == ["0.mp4", "80.mp4", "140.mp4"]
     assert_same_run(tmp_path, straight)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("fail", "the service is down"), ("hang", "had not finished"), ("exit", "status 3")]
+)
+@pytest.mark.slow
+def test_a_tracker_that_fails_or_hangs_costs_one_warning(tmp_path, monkeypatch, caplog, fault, cause):
+    monkeypatch.setattr(tracking, "CLOSE_SECONDS", 1 if fault == "hang" else 60)
+    with start(tmp_path, loggers=f"{{_target_:{NOTES},fault:{fault}}}") as run:
+        run.write(10)
+        run.trackers[0].check()
+    (warning,) = caplog.messages
+    assert cause in warning
+    if fault == "fail":
+        assert "notes.py" in run.folder.trackers_log.read_text()
 
 
 @pytest.mark.parametrize(
@@ -95,20 +182,28 @@ def test_wandb_and_mlflow_continue_one_run_offline(tmp_path, monkeypatch, caplog
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "sweep/.launches").mkdir(parents=True)
-    result = in_two_starts(tmp_path / "sweep/run", "loggers=[wandb,mlflow]")
-    assert "tracker" not in [
-        word for r in caplog.records if r.levelname == "WARNING" for word in r.message.split()
-    ]
-    expected, run_id = (
-        [(row["frame"], row["episode_reward"]) for row in result.eval_rows],
-        snapshot(result.folder)["run_id"],
-    )
+    (folder := tmp_path / "sweep/run").mkdir()
+    (folder / "status.json").write_text('{"frame": 35, "state": "running"}')
+    with start(folder, loggers="wandb,mlflow") as run:
+        run.write(10, 20)
+        run.film(10)
+        run.film(10, "dark")
+        run.snapshot_frame = 10
+        raise Interrupted
+    with start(folder, 10, loggers="wandb,mlflow") as run:
+        run.write(15, 30)
+    assert not caplog.messages
+    expected = [(row["frame"], row["episode_reward"]) for row in read_table(folder / "eval.csv")]
 
-    files = sorted(result.folder.glob(f"wandb/offline-run-*/run-{run_id}.wandb"))
+    files = sorted(folder.glob("wandb/offline-run-*/run-id.wandb"))
     rows = json.loads(subprocess.check_output([sys.executable, "-c", READ_WANDB, *files]))
     key = "eval/episode_reward"
     assert [(float(row["frame"]), float(row[key])) for row in rows if key in row] == expected
-    assert sum("train/video" in row for row in rows) == 3 and {"group": f"exp/{tmp_path.name}/sweep"} in rows
+    assert [name for row in rows for name in ("eval/video", "eval/video_dark") if name in row] == [
+        "eval/video",
+        "eval/video_dark",
+    ]
+    assert {"group": f"exp/{tmp_path.name}/sweep"} in rows
 
     with closing(sqlite3.connect(tmp_path / "mlflow.db")) as database:
         assert database.execute("select status from runs").fetchall() == [("FINISHED",)]
@@ -116,7 +211,6 @@ def test_wandb_and_mlflow_continue_one_run_offline(tmp_path, monkeypatch, caplog
             database.execute(f"select step, value from metrics where key='{key}' order by step").fetchall()
             == expected
         )
-        assert database.execute("select value from params where key='agent.hidden_dim'").fetchall() == [
-            ("16",)
-        ]
-    assert len(list(tmp_path.glob("mlruns/**/train_video/*.mp4"))) == 3
+        assert database.execute("select value from params where key='nstep'").fetchall() == [("3",)]
+        assert database.execute("select value from tags where key='latest.frame'").fetchall() == [("35",)]
+    assert len(list(tmp_path.glob("mlruns/**/eval_video/*.mp4"))) == 2

@@ -83,7 +83,7 @@ def test_memory_does_not_grow_with_the_log(path):
     tracemalloc.start()
     check_table(path)
     table = Table(path)
-    table.continue_from(5000)
+    table.continue_from(5000, len)
     table.append({"frame": 5001, "success": 1})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
