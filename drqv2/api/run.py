@@ -13,7 +13,8 @@ from typing import Any
 from drqv2 import build
 from drqv2.accelerate.runtime import configure_torch
 from drqv2.build.trainer import Run, build_trainer
-from drqv2.config import Config, learning_settings, read_run_config, resumed_values
+from drqv2.config import Config, learning_settings, config_in_force
+from drqv2.runs.stored_config import read_run_config, upgrade_config
 from drqv2.config.unused import check_overruled, typed_keys
 from drqv2.errors import DivergenceError, Interrupted, Stopped, UserError
 from drqv2.evaluation.periodic import OnEval
@@ -71,7 +72,11 @@ def train(
             stack.enter_context(folder.locked())
 
         resumption = signals.interruptible(Resumption)(folder) if exists and folder.snapshots else None
-        config, overrides = _config_in_force(values, overrides, forced_settings, folder, resumption)
+        stored = upgrade_config(resumption.snapshot["config"]) if resumption else None
+        if not resumption and values.get("resume") is not None:  # killed before its first snapshot
+            stored = read_run_config(folder.path)
+        earlier = resumption.snapshot["overrides"] if resumption else []
+        config, overrides = config_in_force(values, overrides, forced_settings, stored, earlier)
         if exists and _is_finished(config, folder, resumption):
             if resumption and not dry_run:
                 _complete_finished_run(config, folder, resumption)
@@ -130,26 +135,6 @@ def _folder_to_resume(path: Path) -> Path:
     if not (RunFolder(folder).snapshots or (folder / "config.yaml").exists()):
         raise UserError(f"resume={path} is not a run folder: it has no snapshot.pt")
     return folder
-
-
-def _config_in_force(
-    values: Mapping[str, Any],
-    overrides: Sequence[str],
-    forced_settings: Sequence[str],
-    folder: RunFolder,
-    resumption: Resumption | None,
-) -> tuple[Config, list[str]]:
-    """The config to train with, and every override that the run has been given."""
-    if not resumption and values.get("resume") is None:
-        return Config.from_values(values), list(overrides)
-    # A run that was killed before its first snapshot starts again from its config.
-    stored = resumption.snapshot["config"] if resumption else read_run_config(folder.path)
-    earlier = resumption.snapshot["overrides"] if resumption else []
-    merged = resumed_values(stored, earlier, values, overrides, forced_settings)
-    if values.get("resume") is not None:  # composing compared these with the defaults, not with this run
-        check_overruled(merged, typed_keys([each for each in overrides if each not in earlier], ()))
-    config = Config.from_values(merged)
-    return config, list(dict.fromkeys([*earlier, *overrides]))
 
 
 def _is_finished(config: Config, folder: RunFolder, resumption: Resumption | None) -> bool:

@@ -2,10 +2,10 @@
 
 from drqv2.config.composition import ComposedJob, compose, compose_job, resolve
 from drqv2.config.declaration import flatten
-from drqv2.config.experiment import learning_settings, paper_config, read_run_config, with_defaults
+from drqv2.config.experiment import learning_settings, paper_config
 from drqv2.config.files import CONFIG_DIR
 from drqv2.config.overrides import normalize_overrides, run_name
-from drqv2.config.resuming import resumed_values
+from drqv2.config.resuming import config_in_force
 from drqv2.config.schema import Config
 
 __all__ = [
@@ -18,9 +18,7 @@ __all__ = [
     "learning_settings",
     "normalize_overrides",
     "paper_config",
-    "read_run_config",
     "resolve",
-    "resumed_values",
+    "config_in_force",
     "run_name",
-    "with_defaults",
 ]

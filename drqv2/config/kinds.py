@@ -64,9 +64,12 @@ def _conditions(entries: list[Any]) -> list[Any]:
     for name in (each["name"] if isinstance(each, dict) else each for each in entries):
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
             raise ValueError(f"has the name {name!r}; use up to 64 letters, digits, _ and -")
-        if name.lower() in seen:  # some file systems ignore case, and so does the CSV reader
+        column = name.lower().replace("-", "_")  # as the CSV reader spells it
+        if column == "plain":
+            raise ValueError(f"has the name {name!r}, which is the unchanged task's")
+        if column in seen:
             raise ValueError(f"has the name {name!r} twice")
-        seen.add(name.lower())
+        seen.add(column)
     return entries
 
 

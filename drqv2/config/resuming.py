@@ -1,74 +1,119 @@
-"""The config of a resumed run: the stored one, with those overrides that leave the experiment as it is."""
+"""The config of a resumed run: the stored one, with those changes that leave the experiment as it is."""
 
+import copy
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from drqv2.config.composition import compose
-from drqv2.config.experiment import flatten, role_of, with_defaults
-from drqv2.config.overrides import override_key
-from drqv2.config.schema import SETTINGS, task_name_of
-from drqv2.config.settings import OFFLINE
+from drqv2.config.experiment import role_of
+from drqv2.config.kinds import AGENT_KEYS
+from drqv2.config.overrides import is_hydra_key, override_key
+from drqv2.config.schema import Config, task_name_of
+from drqv2.config.settings import OFFLINE, SETTINGS, Invocation, flatten, is_within
+from drqv2.config.unused import check_overruled, typed_keys
 from drqv2.errors import UserError
 from drqv2.validation import check
 
-_SPELLED_OUT = ("camera", "demos.path", "init_from", "proprio")  # stored as their rules return them
+_FILE_GROUPS = ("task", "agent", "preset", "sweep")
 
 
-def resumed_values(
-    stored: Mapping[str, Any],
-    stored_overrides: Sequence[str],
-    given: Mapping[str, Any],
+def config_in_force(
+    values: Mapping[str, Any],
     overrides: Sequence[str],
-    forced: Sequence[str] = (),
-) -> dict[str, Any]:
-    """`given` is what `overrides` compose to today. Only their keys, and `forced`, are taken from it."""
-    values = with_defaults(stored)
-    old, new = flatten(values), flatten(given) | {"task_name": task_name_of(given)}
-    for key in [*_asked_for(new, stored_overrides, overrides), *forced]:
-        if key in _SPELLED_OUT:
-            new[key] = check(SETTINGS[key].kind, new.get(key), key)
+    forced_settings: Sequence[str] = (),
+    stored: Mapping[str, Any] | None = None,
+    stored_overrides: Sequence[str] = (),
+) -> tuple[Config, list[str]]:
+    """Return the config to train with, and every override that the run has been given.
+
+    Args:
+        values: What `overrides` compose to today.
+        forced_settings: Keys to take from `values` even if nothing names them. A sweep gives these.
+        stored: The upgraded config of the run to continue, or None for a new run.
+
+    Raises:
+        UserError: A value is wrong, has no effect, or would make the run another experiment.
+    """
+    if stored is None:
+        return Config.from_values(values), list(overrides)
+    merged = copy.deepcopy(dict(stored))
+    old, new = flatten(stored), flatten(values) | {"task_name": task_name_of(values)}
+    if not set(new["import_paths"]) <= set(old["import_paths"]):  # such as a new --config-dir
+        merged["import_paths"] = list(dict.fromkeys(new["import_paths"] + old["import_paths"]))
+    asked = [*_typed(new, overrides, stored_overrides), *forced_settings]
+    if not forced_settings and _is_repeated(overrides, stored_overrides, values.get("resume") is not None):
+        asked += _from_files(old | new, stored_overrides)
+    for key in (key for key in asked if key not in Invocation.model_fields):
+        value = _checked(key, new.get(key))
         # The stored count is what `auto` meant for this run, and another would change its last bits.
-        if new.get(key) == old.get(key) or (key, new.get(key)) == ("threads", "auto"):
+        if value == old.get(key) or (key, value) == ("threads", "auto"):
             continue
-        if not _may_change(key, old, new):
+        if not _may_change(key, value, old):
             raise UserError(
-                f"{key}={new.get(key)!r} would change the experiment, which has {key}={old.get(key)!r}; "
-                "start a new run for that"
+                f"{key}={value!r} would change the experiment, which has {key}={old.get(key)!r}; "
+                "start a new run for that, or give only resume=FOLDER to go on as it was"
             )
         group, _, name = key.rpartition(".")
-        (values[group] if group else values)[name] = new.get(key)
-    return values
+        (merged[group] if group else merged)[name] = value
+    check_overruled(merged, typed_keys([each for each in overrides if each not in stored_overrides], new))
+    return Config.from_values(merged), list(dict.fromkeys([*stored_overrides, *overrides]))
 
 
-def _may_change(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+def _checked(key: str, value: Any) -> Any:
+    """Return a value as it would be stored."""
+    kind = SETTINGS[key].kind if key in SETTINGS else AGENT_KEYS.get(key.removeprefix("agent."))
+    return value if kind is None or value is None else check(kind, value, key)
+
+
+def _may_change(key: str, value: Any, old: Mapping[str, Any]) -> bool:
     if old["offline"] and (key == "offline" or (key in SETTINGS and OFFLINE in SETTINGS[key].unused_with)):
         return True  # it has had no effect so far
-    return role_of(key) != "learning" or bool(key == "demos.path" and old[key] and new[key])  # they may move
+    return role_of(key) != "learning" or bool(key == "demos.path" and old[key] and value)  # they may move
 
 
-def _with_files(overrides: Sequence[str]) -> dict[str, Any]:
-    files = {override_key(each): each for each in overrides if override_key(each) in ("task", "preset")}
+def _typed(new: Mapping[str, Any], overrides: Sequence[str], stored_overrides: Sequence[str]) -> list[str]:
+    """Return the keys that the overrides set, and those that a newly chosen file changes."""
+    keys = []
+    for override in overrides:
+        key, is_new = override_key(override), override not in stored_overrides
+        if is_hydra_key(key):
+            continue
+        if override.startswith("~") and is_new:
+            raise UserError(f"{override} would remove a setting of the experiment; start a new run for that")
+        if key not in _FILE_GROUPS and (named := [each for each in new if is_within(each, key)]):
+            keys += named
+        elif is_new:
+            before = [flatten(compose()), _packaged_files(stored_overrides)]
+            keys += {"task": ["task_name"], "agent": ["agent._target_"]}.get(key, [])
+            keys += [each for each, value in new.items() if all(value != b.get(each) for b in before)]
+    return keys + [f"agent.{key}" for key in ("device", "use_tb") if key in keys and f"agent.{key}" in new]
+
+
+def _packaged_files(stored_overrides: Sequence[str]) -> dict[str, Any]:
+    """Return what the run's packaged files set. Nothing else is composed: the run may be a stranger's."""
+    choices = _file_choices(stored_overrides).values()
     try:
-        return flatten(compose(list(files.values())))
-    except UserError:  # they are the user's own, or are gone
+        return flatten(compose([each for each in choices if re.fullmatch(r"\w+=[\w\[\],]+", each)]))
+    except UserError:  # they are the user's own
         return flatten(compose())
 
 
-def _asked_for(
-    new: Mapping[str, Any], stored_overrides: Sequence[str], overrides: Sequence[str]
-) -> list[str]:
-    keys = []
-    for override in overrides:
-        key = override_key(override)
-        if key.startswith("hydra"):
-            continue
-        if override.startswith("~") and override not in stored_overrides:
-            raise UserError(f"{override} would remove a setting of the experiment; start a new run for that")
-        if named := [other for other in new if other == key or other.startswith(f"{key}.")]:
-            keys += named
-        elif override not in stored_overrides:
-            # A file chosen for the first time, such as preset=debug, asks for all that it changes.
-            before = [flatten(compose()), _with_files(stored_overrides)]
-            keys += ["task_name"] if key == "task" else []
-            keys += [other for other, value in new.items() if all(value != b.get(other) for b in before)]
-    return keys + [f"agent.{key}" for key in ("device", "use_tb") if key in keys and f"agent.{key}" in new]
+def _file_choices(overrides: Sequence[str]) -> dict[str, str]:
+    return {override_key(each): each for each in overrides if override_key(each) in _FILE_GROUPS}
+
+
+def _is_repeated(overrides: Sequence[str], stored_overrides: Sequence[str], has_resume: bool) -> bool:
+    """Whether the command reads the files that the run began with, so that an edit to them counts."""
+    first = _file_choices(stored_overrides[::-1]).values()
+    repeated = [each in overrides for each in first]
+    if has_resume:
+        return any(repeated) and all(repeated)
+    return any(repeated) or not repeated
+
+
+def _from_files(flat: Mapping[str, Any], stored_overrides: Sequence[str]) -> list[str]:
+    """Return the keys whose stored values came from files."""
+    typed = {override_key(each) for each in stored_overrides} - set(_FILE_GROUPS)
+    typed |= {"import_paths", "measured"} | {f"agent.{key}" for key in typed}  # as lr sets agent.lr
+    return [key for key in flat if not any(is_within(key, each) for each in typed)]

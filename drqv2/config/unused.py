@@ -85,7 +85,8 @@ def check_config(
     defaults = flatten(read_yaml(CONFIG_DIR / "config.yaml")) if written else {}
     chosen = {key for key, value in written.items() if value != defaults.get(key, value)}
     chosen -= {key for key in chosen if defaults[key] == "???"}
-    check_overruled(values, typed, chosen, swept, _referenced(unresolved))
+    if values.get("resume") is None:  # else the stored settings decide
+        check_overruled(values, typed, chosen, swept, _referenced(unresolved))
 
 
 def typed_keys(overrides: Sequence[str], keys: Collection[str]) -> set[str]:

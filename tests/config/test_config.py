@@ -184,12 +184,6 @@ def test_two_runs_in_one_second_get_two_folders(tmp_path):
     assert names == ["120000_default", "120000_default-2", "120000_default-3"]
 
 
-def test_stored_text_stays_text(tmp_path):
-    values = compose() | {"experiment": "${oc.env:HOME}: 1e3"}
-    RunFolder(tmp_path).write_config(values, [])
-    assert read_run_config(tmp_path) == values
-
-
 def test_only_what_changes_learning_tells_experiments_apart():
     plain = learning_settings(compose())
     assert learning_settings(compose(["seed=2", "preset=debug", "replay.codec=raw", "device=cpu"])) == plain
@@ -197,23 +191,10 @@ def test_only_what_changes_learning_tells_experiments_apart():
     assert {key for key in changed if changed[key] != plain.get(key)} == {"agent.lr", "precision", "mine"}
 
 
-def test_upstreams_config_is_read(reference):
-    config = Config.from_values(read_run_config(reference / "upstream_run"))
-    assert (config.action_repeat, config.agent["lr"], config.image_size) == (4, 3e-4, 84)
-
-
 def test_config_yaml_and_the_settings_page_follow_the_declarations():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "settings_reference.py"))
     for path, text in script["documents"]().items():
         assert path.read_text() == text, "run scripts/settings_reference.py"
-
-
-def test_a_released_config_is_the_same_experiment_with_the_new_keys():
-    stored = yaml.safe_load((Path(__file__).parents[1] / "runs/format_1/config.yaml").read_text())
-    config = Config.from_values(stored)
-    assert "num_envs" not in stored and (config.num_envs, config.replay.window_images) == (1, False)
-    assert learning_settings(config.values) == learning_settings(stored)
-    assert flatten(config.values) | flatten(stored) == flatten(config.values)
 
 
 @pytest.mark.parametrize(("typed", "steps"), [("0.25", 0.25), ("1/4", 0.25), ("2.0", 2)])

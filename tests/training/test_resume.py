@@ -13,7 +13,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from drqv2.config import compose, composition, resumed_values
+from drqv2.config import compose
 from drqv2.envs import Wrapper
 from drqv2.errors import Stopped, UserError
 from drqv2.runs import origin
@@ -109,18 +109,6 @@ def test_a_policy_that_has_no_row_is_evaluated(straight, tmp_path):
     assert_same_run(straight, resume(tmp_path))
 
 
-@pytest.mark.slow
-def test_the_stored_config_wins_over_edited_files(straight, interrupted, tmp_path, monkeypatch):
-    configs = Path(shutil.copytree(composition.CONFIG_DIR, tmp_path / "cfgs"))
-    for name, old, new in [
-        ("config.yaml", "0.99", "0.5"),
-        ("preset/smoke.yaml", "episodes: 1", "episodes: 2"),
-    ]:
-        (configs / name).write_text((configs / name).read_text().replace(old, new))
-    monkeypatch.setattr(composition, "CONFIG_DIR", configs)
-    assert_same_run(straight, run(interrupted))
-
-
 @pytest.mark.parametrize(
     ("override", "named"),
     [
@@ -161,25 +149,6 @@ def test_a_wrong_setting_never_falls_back_to_the_older_snapshot(tmp_path):
     with pytest.raises(UserError, match=r"rename it to snapshot.pt"):
         resume(folder / "snapshot.previous.pt")
     assert {path: path.read_bytes() for path in before} == before
-
-
-@pytest.mark.parametrize(
-    ("first", "again"),
-    [
-        (["task=walker_walk"], ["task=walker_walk", "preset=debug"]),
-        (["preset=quick"], ["preset=[quick,debug]"]),
-        (["preset=quick", "task=cup_catch"], ["preset=debug"]),
-    ],
-)
-@pytest.mark.slow
-def test_a_preset_added_later_changes_only_its_own_keys(first, again):
-    first = [*first, "num_train_frames=3000000", "batch_size=128"]
-    assert resumed_values(compose(first), first, compose(again), again) == compose(first) | {
-        "replay_buffer_num_workers": 0,
-        "eval_process": False,
-        "overlap_env": False,
-        "capture": False,
-    }
 
 
 @pytest.mark.slow
