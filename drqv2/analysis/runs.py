@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from drqv2.analysis.curves import Curve
-from drqv2.config import read_run_config
 from drqv2.errors import UserError
 from drqv2.runs.csv_reading import open_sheet
 from drqv2.runs.finding import find_runs
 from drqv2.runs.status import is_silent
+from drqv2.runs.stored_config import read_run_config
 
 PHASES = ("env", "act", "replay", "update", "eval", "save")
 MEMORY_COLUMNS = ("pss_mb", "replay_used_mb", "gpu_mb")

@@ -13,9 +13,7 @@ from typing import Any
 from drqv2 import build
 from drqv2.accelerate.runtime import configure_torch
 from drqv2.build.trainer import Run, build_trainer
-from drqv2.config import Config, learning_settings, config_in_force
-from drqv2.runs.stored_config import read_run_config, upgrade_config
-from drqv2.config.unused import check_overruled, typed_keys
+from drqv2.config import Config, config_in_force, learning_settings
 from drqv2.errors import DivergenceError, Interrupted, Stopped, UserError
 from drqv2.evaluation.periodic import OnEval
 from drqv2.loggers.console import logging_to_file
@@ -31,6 +29,7 @@ from drqv2.runs.folder import RunFolder
 from drqv2.runs.origin import describe_origin, train_command
 from drqv2.runs.resuming import Resumption
 from drqv2.runs.status import RunStatus, read_status
+from drqv2.runs.stored_config import read_run_config, upgrade_config
 from replay import NothingToSampleError, WorkerError
 from replay.system.limits import memory_limit
 

@@ -14,11 +14,11 @@ __all__ = [
     "Config",
     "compose",
     "compose_job",
+    "config_in_force",
     "flatten",
     "learning_settings",
     "normalize_overrides",
     "paper_config",
     "resolve",
-    "config_in_force",
     "run_name",
 ]

@@ -3,17 +3,12 @@
 import copy
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import yaml
-from omegaconf import DictConfig, OmegaConf
-
-from drqv2.config.composition import compose, hydra_context, resolve
+from drqv2.config.composition import compose
 from drqv2.config.declaration import Role, flatten, is_within
 from drqv2.config.settings import SETTINGS
 from drqv2.envs.tasks import PAPER_TASKS, TASKS
-from drqv2.errors import UserError
 
 # The agent's own copy is the one that counts.
 _NAMESAKES = ("lr", "feature_dim", "stddev_schedule")

@@ -16,6 +16,8 @@ from drqv2.errors import UserError
 from drqv2.validation import check
 
 _FILE_GROUPS = ("task", "agent", "preset", "sweep")
+# A default that changed between releases is not an edit of the user's, so the stored value stays.
+_FORMER_DEFAULTS = {"precision": "fp32"}
 
 
 def config_in_force(
@@ -43,7 +45,7 @@ def config_in_force(
         merged["import_paths"] = list(dict.fromkeys(new["import_paths"] + old["import_paths"]))
     asked = [*_typed(new, overrides, stored_overrides), *forced_settings]
     if not forced_settings and _is_repeated(overrides, stored_overrides, values.get("resume") is not None):
-        asked += _from_files(old | new, stored_overrides)
+        asked += _from_files(old, new, stored_overrides)
     for key in (key for key in asked if key not in Invocation.model_fields):
         value = _checked(key, new.get(key))
         # The stored count is what `auto` meant for this run, and another would change its last bits.
@@ -112,8 +114,9 @@ def _is_repeated(overrides: Sequence[str], stored_overrides: Sequence[str], has_
     return any(repeated) or not repeated
 
 
-def _from_files(flat: Mapping[str, Any], stored_overrides: Sequence[str]) -> list[str]:
+def _from_files(old: Mapping[str, Any], new: Mapping[str, Any], stored_overrides: Sequence[str]) -> list[str]:
     """Return the keys whose stored values came from files."""
-    typed = {override_key(each) for each in stored_overrides} - set(_FILE_GROUPS)
-    typed |= {"import_paths", "measured"} | {f"agent.{key}" for key in typed}  # as lr sets agent.lr
-    return [key for key in flat if not any(is_within(key, each) for each in typed)]
+    kept = {override_key(each) for each in stored_overrides} - set(_FILE_GROUPS)
+    kept |= {"import_paths", "measured"} | {f"agent.{key}" for key in kept}  # as lr sets agent.lr
+    kept |= {k for k, was in _FORMER_DEFAULTS.items() if (old[k], new.get(k)) == (was, SETTINGS[k].default)}
+    return [key for key in {**old, **new} if not any(is_within(key, each) for each in kept)]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from drqv2.config import Config, read_run_config
+from drqv2.config import Config
 from drqv2.data.episode_files import find_files, open_table
 from drqv2.data.episode_reading import Piece, count_rows, read_pieces
 from drqv2.envs import EnvSpec
@@ -22,6 +22,7 @@ from drqv2.envs.tasks import TASKS
 from drqv2.errors import UserError
 from drqv2.runs.conventions import as_overrides, differences, groups, how_to_allow, made_with
 from drqv2.runs.folder import RunFolder
+from drqv2.runs.stored_config import read_run_config
 from replay import ReplayBuffer, Settings
 from replay.compression.codec import compressor
 

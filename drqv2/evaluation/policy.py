@@ -14,7 +14,7 @@ import torch
 
 from drqv2.agent import Agent
 from drqv2.build import make_agent, make_environment
-from drqv2.config import Config, read_run_config, rules, with_defaults
+from drqv2.config import Config, rules
 from drqv2.envs import Environment, Observation
 from drqv2.errors import UserError
 from drqv2.evaluation.command import frame_rule
@@ -24,6 +24,7 @@ from drqv2.runs.csv_reading import read_table
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.origin import simulator_change
 from drqv2.runs.status import read_status
+from drqv2.runs.stored_config import read_run_config, upgrade_config
 from drqv2.runs.upstream.snapshot import is_upstream_snapshot, read_upstream_snapshot
 
 log = logging.getLogger(__name__)
@@ -148,7 +149,7 @@ def _load(path: Path, device: str) -> Policy:
         step, weights = upstream.step, {"policy": upstream.policy}
     else:
         weights = saved.load(path, saved.SNAPSHOT, saved.POLICY)
-        values, step = with_defaults(weights["config"]), weights["progress"]["step"]
+        values, step = upgrade_config(weights["config"]), weights["progress"]["step"]
         if change := simulator_change(weights["origin"]):
             log.warning(f"{path} {change}")
 

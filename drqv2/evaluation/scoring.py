@@ -15,7 +15,7 @@ import torch
 from drqv2.accelerate.runtime import configure_torch
 from drqv2.analysis.grouping import experiment_name, group_names
 from drqv2.build import env_spec, make_environment, measure
-from drqv2.config import Config, read_run_config
+from drqv2.config import Config
 from drqv2.errors import UserError
 from drqv2.evaluation import Episode, EvaluationPool, Request, Setup, evaluation_seed
 from drqv2.evaluation.policy import Policy, load_policy
@@ -24,6 +24,7 @@ from drqv2.resources.devices import find_device
 from drqv2.resources.hardware import unimportable_target
 from drqv2.runs.files import check_writable
 from drqv2.runs.finding import find_runs
+from drqv2.runs.stored_config import read_run_config
 from drqv2.runs.table import as_text
 from replay.system.limits import memory_limit, usable_cpus
 

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from drqv2.config import Config, with_defaults
+from drqv2.config import Config
 from drqv2.errors import UserError
 from drqv2.runs import saved
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.origin import simulator_change
+from drqv2.runs.stored_config import upgrade_config
 from replay import ReplayBuffer, SavedReplayError
 from replay.persistence.journal import ReplayMismatchError
 
@@ -35,7 +36,7 @@ class Resumption:
         """The capacity that the saved replay was made for. A smaller buffer could not read it."""
         if not self.snapshot["replay"]:
             return 0
-        stored = Config.from_values(with_defaults(self.snapshot["config"]))
+        stored = Config.from_values(upgrade_config(self.snapshot["config"]))
         return self.snapshot.get("replay_capacity") or stored.train_steps or stored.replay_buffer_size
 
     def check_config(self, config: Config) -> None:

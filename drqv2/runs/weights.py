@@ -10,12 +10,13 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from drqv2.config import Config, flatten, read_run_config, with_defaults
+from drqv2.config import Config, flatten
 from drqv2.envs.tasks import TASKS
 from drqv2.errors import UserError
 from drqv2.runs import saved
 from drqv2.runs.conventions import as_overrides, conventions, differences, how_to_allow
 from drqv2.runs.folder import RunFolder
+from drqv2.runs.stored_config import read_run_config, upgrade_config
 from drqv2.runs.upstream.snapshot import is_upstream_snapshot, read_upstream_snapshot
 
 log = logging.getLogger(__name__)
@@ -126,7 +127,7 @@ def _read(path: Path) -> _Source:
     weights = (weight for part in parts.values() for weight in part.values() if isinstance(weight, Tensor))
     if any(weight.isnan().any() for weight in weights):
         raise saved.UnreadableError(f"{path} has weights that are NaN")
-    return _Source(path, stored["progress"]["step"], parts, with_defaults(stored["config"]))
+    return _Source(path, stored["progress"]["step"], parts, upgrade_config(stored["config"]))
 
 
 def _chosen_parts(agent: object, available: Iterable[str], config: Config) -> list[str]:

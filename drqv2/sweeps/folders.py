@@ -7,13 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from drqv2.config import Config, learning_settings, read_run_config
+from drqv2.config import Config, learning_settings
 from drqv2.config.experiment import flatten
 from drqv2.errors import UserError
 from drqv2.runs.files import free_name
 from drqv2.runs.finding import find_runs
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.status import read_status
+from drqv2.runs.stored_config import read_run_config
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.slurm_queue import in_queue
 from drqv2.sweeps.state import has_results

@@ -3,20 +3,10 @@ import runpy
 from pathlib import Path
 
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drqv2.config import (
-    CONFIG_DIR,
-    Config,
-    compose,
-    compose_job,
-    flatten,
-    learning_settings,
-    read_run_config,
-    run_name,
-)
+from drqv2.config import CONFIG_DIR, Config, compose, compose_job, learning_settings, run_name
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
 

@@ -11,10 +11,10 @@ from functools import partial
 import psutil
 import pytest
 
-from drqv2.config import read_run_config
 from drqv2.errors import Stopped, UserError
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.status import RunStatus, read_status
+from drqv2.runs.stored_config import read_run_config
 from drqv2.sweeps import local, planning
 from drqv2.sweeps.state import this_process
 from replay.system.limits import MemoryLimit

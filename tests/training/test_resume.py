@@ -13,7 +13,6 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from drqv2.config import compose
 from drqv2.envs import Wrapper
 from drqv2.errors import Stopped, UserError
 from drqv2.runs import origin
