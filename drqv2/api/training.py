@@ -1,7 +1,9 @@
 """`drqv2.train`: the train command as a function."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from hydra.core.utils import env_override
@@ -10,8 +12,11 @@ from drqv2.api import run
 from drqv2.config import compose_job
 from drqv2.evaluation.periodic import OnEval
 from drqv2.resources.isolation import isolated
-from drqv2.runs.csv_reading import read_table
+from drqv2.runs.csv_reading import read_later
+from drqv2.runs.folder import RunFolder
 from drqv2.runs.status import read_status
+
+Rows = list[dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,16 @@ class TrainResult:
 
     folder: Path
     state: str
-    train_rows: list[dict[str, float]]
-    eval_rows: list[dict[str, float]]
+    _read_train: Callable[[], Rows] = field(default=list, repr=False, compare=False)
+    _read_eval: Callable[[], Rows] = field(default=list, repr=False, compare=False)
+
+    @cached_property
+    def train_rows(self) -> Rows:
+        return self._read_train()
+
+    @cached_property
+    def eval_rows(self) -> Rows:
+        return self._read_eval()
 
 
 def train(
@@ -58,6 +71,6 @@ def train(
                 job.values, job.folder, job.overrides, new_folder=job.new_folder, on_eval=on_eval
             )
     if job.values["dry_run"]:
-        return TrainResult(folder, "planned", [], [])
-    tables = (read_table(folder / f"{kind}.csv") for kind in ("train", "eval"))
+        return TrainResult(folder, "planned")
+    tables = map(read_later, RunFolder(folder).tables)  # as dicts, a long log would outgrow the memory plan
     return TrainResult(folder, read_status(folder).get("state", "done"), *tables)

@@ -15,8 +15,10 @@ import numpy as np
 from hydra.core.utils import env_override
 from PIL import Image
 
-from drqv2 import build
 from drqv2.accelerate.runtime import configure_torch
+from drqv2.build.environment import make_environment
+from drqv2.build.planning import measure as measure_config
+from drqv2.build.planning import plan_run
 from drqv2.check.comparisons import COMPARISONS
 from drqv2.check.forecast import Forecast, forecast
 from drqv2.check.sample import Sample
@@ -72,8 +74,8 @@ def _check(config: Config, picture: Path | None) -> dict[str, Any]:
     hardware, cpus = Hardware.find(config), usable_cpus()
     configure_torch(hardware.device, hardware.threads, hardware.precision, config.deterministic)
     hardware.check_renderer(require_gpu=False)
-    config = build.measure(config)
-    renderer, plan = hardware.renderer, build.plan_run(config, hardware)
+    config = measure_config(config)
+    renderer, plan = hardware.renderer, plan_run(config, hardware)
     print(f"Training on {hardware.gpu_name or 'the CPU'} in {hardware.precision}, with {cpus} cores")
     print(f"Rendering with {renderer.backend} on {renderer.name}{', in software' * renderer.software}")
     print(plan.describe(memory_limit(), hardware.card_bytes), flush=True)
@@ -111,7 +113,7 @@ def _check(config: Config, picture: Path | None) -> dict[str, Any]:
 def _describe_environment(sample: Sample, picture: Path | None) -> dict[str, Any]:
     config, spec = sample.config, sample.plan.spec
     trial = config.measured.get("env") or try_environment(
-        partial(build.make_environment, config, for_training=True)
+        partial(make_environment, config, for_training=True)
     )
     proprio = f" and {spec.proprio_dim} float32 numbers" * bool(spec.proprio_dim)
     print(

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from drqv2 import build
 from drqv2.accelerate.capture import OUTPUT_TOLERANCE, part_errors
 from drqv2.accelerate.runtime import configure_torch, restoring_torch_settings
 from drqv2.agent import Batch
 from drqv2.api import run
+from drqv2.build.agent import make_agent
 from drqv2.check.sample import Sample
 from drqv2.data.device_replay import same_batch
 from drqv2.envs import Observation
@@ -56,7 +56,7 @@ def device_with_cpu(sample: Sample) -> Comparison:
     for device, threads in ((hardware.device, hardware.threads), (torch.device("cpu"), 1)):
         with restoring_torch_settings(), own_randomness(config.seed):
             configure_torch(device, threads, "fp32", config.deterministic)
-            agent = build.make_agent(config, str(device))
+            agent = make_agent(config, str(device))
             if not results:
                 before = copy.deepcopy(agent.state_dict())
             agent.load_state_dict(before)
@@ -73,7 +73,7 @@ def device_with_cpu(sample: Sample) -> Comparison:
 
 
 def captured_with_eager(sample: Sample) -> Comparison:
-    agent: Any = build.make_agent(sample.config, str(sample.hardware.device))
+    agent: Any = make_agent(sample.config, str(sample.hardware.device))
     if not hasattr(agent, "capture_steps"):
         return Comparison(None, "this agent has no captured steps")
     agent.accelerate(compile=False, precision=sample.hardware.precision)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from drqv2 import build
+from drqv2.build.environment import make_environment
 from drqv2.config import Config
 from drqv2.data import DeviceReplay
 from drqv2.envs import Step
@@ -38,7 +38,7 @@ class Sample:
     def record(cls, config: Config, hardware: Hardware, plan: Plan) -> "Sample":
         rng, episodes, seconds = np.random.default_rng(config.seed), [], list[float]()
         steps = max(_STEPS, config.nstep, config.replay.window)
-        with closing(build.make_environment(config, for_training=True)) as env:
+        with closing(make_environment(config, for_training=True)) as env:
             while len(seconds) < steps:
                 episode = [(np.zeros(env.action_shape, np.float32), env.reset())]
                 while not episode[-1][1].last:

@@ -7,7 +7,7 @@ from time import perf_counter
 
 import torch
 
-from drqv2 import build
+from drqv2.build.agent import make_learner
 from drqv2.check.comparisons import first_observation
 from drqv2.check.sample import Sample
 
@@ -31,7 +31,7 @@ class Timings:
 
 def measure(sample: Sample) -> Timings:
     config, device = sample.config, sample.hardware.device
-    agent, step = build.make_learner(config, sample.hardware), 10**9  # past any random exploration
+    agent, step = make_learner(config, sample.hardware), 10**9  # past any random exploration
     with sample.replay(cache=sample.plan.device_cache) as replay:
         sampling, batch = _median_seconds(replay.sample, device), replay.sample()
     observation = first_observation(sample, batch)

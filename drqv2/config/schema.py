@@ -80,7 +80,7 @@ class Config(Settings):
 
     @property
     def measured(self) -> dict[str, Any]:
-        """What `drqv2.build.measure` found in the environment and the demonstrations. Snapshots keep it."""
+        """What was measured of the environment and the demonstrations. Snapshots keep it."""
         return self.values.get("measured", {})
 
     @property

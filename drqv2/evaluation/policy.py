@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from drqv2.agent import Agent
-from drqv2.build import make_agent, make_environment
+from drqv2.build.agent import make_agent
+from drqv2.build.environment import make_environment
 from drqv2.config import Config, rules
 from drqv2.envs import Environment, Observation
 from drqv2.errors import UserError

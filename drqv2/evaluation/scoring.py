@@ -14,7 +14,8 @@ import torch
 
 from drqv2.accelerate.runtime import configure_torch
 from drqv2.analysis.grouping import experiment_name, group_names
-from drqv2.build import env_spec, make_environment, measure
+from drqv2.build.environment import env_spec, make_environment
+from drqv2.build.planning import measure
 from drqv2.config import Config
 from drqv2.errors import UserError
 from drqv2.evaluation import Episode, EvaluationPool, Request, Setup, evaluation_seed

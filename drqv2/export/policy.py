@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drqv2.build import env_spec
+from drqv2.build.environment import env_spec
 from drqv2.envs import Observation
 from drqv2.envs.tasks import find_task, is_external
 from drqv2.errors import UserError

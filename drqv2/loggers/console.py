@@ -12,6 +12,7 @@ from typing import NoReturn
 from tqdm import tqdm
 
 _LOGGERS = ("drqv2", "replay")
+_RETURN = "episode_reward_"  # under the condition whose name follows
 _MEMORY = (
     "rss {rss_mb:,.0f} pss {pss_mb:,.0f} tree {tree_rss_mb:,.0f} workers {workers_private_mb:,.0f} "
     "replay {replay_used_mb:,.0f}/{replay_reserved_mb:,.0f}"
@@ -91,9 +92,13 @@ def duration(seconds: float) -> str:
 
 
 def row_line(kind: str, row: Mapping[str, float], total_frames: int | None) -> str:
-    parts = [f"{kind:5} frame {row['frame']:>9,.0f}", f"return {row['episode_reward']:6.1f}"]
+    parts = [f"{kind:5} frame {row['frame']:>9,.0f}"]
+    if "episode_reward" in row:  # an offline run plays no training episodes
+        parts.append(f"return {row['episode_reward']:6.1f}")
     if "success" in row:
         parts.append(f"success {row['success']:4.0%}")
+    conditions = {name.removeprefix(_RETURN): row[name] for name in row if name.startswith(_RETURN)}
+    parts += [f"{name} {reward:.1f}" for name, reward in conditions.items()]
     if "fps" in row:
         left = f", {duration((total_frames - row['frame']) / row['fps'])} left" if total_frames else ""
         parts.append(f"{row['fps']:,.1f} frames/s{left}")

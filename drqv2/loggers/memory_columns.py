@@ -11,31 +11,42 @@ from replay import MemoryMonitor, ReplayBuffer
 MB = 1e6
 COLUMNS = (
     *("rss_mb", "pss_mb", "tree_rss_mb", "workers_private_mb", "replay_reserved_mb", "replay_used_mb"),
-    *("evaluator_private_mb", "gpu_mb", "gpu_used_mb"),
+    *("evaluator_private_mb", "envs_rss_mb", "gpu_mb", "gpu_used_mb"),
 )
 
 
 class MemoryColumns:
-    def __init__(self, buffer: ReplayBuffer, device: torch.device, evaluator_pids: Sequence[int]) -> None:
-        self.buffer, self.device, self._evaluator_pids = buffer, device, evaluator_pids
+    def __init__(
+        self,
+        buffer: ReplayBuffer,
+        device: torch.device,
+        evaluator_pids: Sequence[int],
+        env_pids: Sequence[int],
+    ) -> None:
+        self.buffer, self.device = buffer, device
+        self._evaluator_pids, self._env_pids = evaluator_pids, env_pids
         self._was_shrunken = False
-        names = {pid: f"replay worker {number}" for number, pid in enumerate(buffer.worker_pids)}
-        names |= {pid: f"evaluation worker {number}" for number, pid in enumerate(evaluator_pids)}
-        self.monitor = MemoryMonitor({os.getpid(): "the trainer", **names})
+        self.monitor = MemoryMonitor({os.getpid(): "the trainer"})
 
     def measure(self) -> dict[str, float]:
+        children = self.buffer.worker_pids, self._evaluator_pids, self._env_pids
+        for name, pids in zip(("replay worker", "evaluation worker", "environment"), children, strict=True):
+            for number, pid in enumerate(pids):
+                self.monitor.name(pid, f"{name} {number}")
         report, stats = self.monitor.measure(), self.buffer.stats()
-        private = {process.pid: process.private_mb for process in report.processes}
+        workers, evaluators, envs = ([p for p in report.processes if p.pid in pids] for pids in children)
         columns = {
             "rss_mb": report.rss_mb,
             "pss_mb": report.pss_mb,
             "tree_rss_mb": report.tree_rss_mb,
-            "workers_private_mb": sum(private.get(pid, 0) for pid in self.buffer.worker_pids),
+            "workers_private_mb": sum(process.private_mb for process in workers),
             "replay_reserved_mb": stats.reserved_bytes / MB,
             "replay_used_mb": stats.used_bytes / MB,
         }
         if self._evaluator_pids:
-            columns["evaluator_private_mb"] = sum(private.get(pid, 0) for pid in self._evaluator_pids)
+            columns["evaluator_private_mb"] = sum(process.private_mb for process in evaluators)
+        if self._env_pids:
+            columns["envs_rss_mb"] = sum(process.rss_mb for process in envs)
         if self.device.type == "cuda":
             free, total = torch.cuda.mem_get_info(self.device)
             columns["gpu_mb"] = torch.cuda.memory_reserved(self.device) / MB

@@ -1,8 +1,7 @@
 """The agent's metrics, kept on its device and read once per row, so that no update waits for the GPU."""
 
-import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,21 +39,45 @@ class Metrics:
             with torch.no_grad():
                 self._tables[names].append([self._scalar(value) for value in metrics.values()], step)
 
-    def take_means(self) -> dict[str, float]:
-        """Raises if a loss was not finite. Other metrics, such as an entropy, may be infinite."""
-        sums, counts, failures = defaultdict[str, float](float), defaultdict[str, int](int), []
-        self._tables = {names: table for names, table in self._tables.items() if table.rows}
+    def check_losses(self) -> None:
+        """Raise `DivergenceError` if a loss was not finite. Other metrics, such as an entropy, may be."""
+        failures = []
         for names, table in self._tables.items():
-            values, table.rows = table.values[: table.rows].double(), 0
-            for name, total, column in zip(names, values.sum(0).tolist(), values.T, strict=True):
-                sums[name] += total
-                counts[name] += len(values)
-                if "loss" in str(name) and not math.isfinite(total):
-                    failures.append((int(table.steps[column.isfinite().tolist().index(False)]), name))
+            is_finite = table.values[: table.rows].isfinite().cpu().numpy()
+            for name, column in zip(names, is_finite.T, strict=True):
+                if "loss" in str(name) and not column.all():
+                    failures.append((int(table.steps[column.argmin()]), name))
         if failures:
             step, name = min(failures, key=lambda failure: failure[0])
             raise DivergenceError(f"{name} was NaN or infinite").at_step(step)
+
+    def take_means(self) -> dict[str, float]:
+        """Each metric's mean since the last call. Raises as `check_losses` does."""
+        self.check_losses()
+        sums, counts = defaultdict[str, float](float), defaultdict[str, int](int)
+        self._tables = {names: table for names, table in self._tables.items() if table.rows}
+        for names, table in self._tables.items():
+            values, table.rows = table.values[: table.rows].double(), 0
+            for name, total in zip(names, values.sum(0).tolist(), strict=True):
+                sums[name] += total
+                counts[name] += len(values)
         return {name: total / counts[name] for name, total in sums.items()}
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        """The metrics that no row has yet."""
+        return [
+            {
+                "names": names,
+                "values": table.values[: table.rows],
+                "steps": table.steps[: table.rows].tolist(),
+            }
+            for names, table in self._tables.items()
+        ]
+
+    def load_state_dict(self, state: Sequence[Mapping[str, Any]]) -> None:
+        for table in state:
+            for values, step in zip(table["values"].to(self._device), table["steps"], strict=True):
+                self.add(dict(zip(table["names"], values, strict=True)), step)
 
     def _scalar(self, value: Any) -> torch.Tensor:
         if not isinstance(value, torch.Tensor):

@@ -1,36 +1,40 @@
-"""Where the loop's time goes, measured around its collaborators so that the loop has no timers."""
+"""Where the loop's time goes."""
 
-from collections.abc import Callable
 from time import perf_counter
-from typing import Any, TypeVar
 
-T = TypeVar("T")
+from drqv2.runs.columns import PHASES
 
-PHASES = ("env", "act", "replay", "update", "eval", "save")
 COLUMNS = ("fps", *(f"{phase}_time" for phase in PHASES))
 
 
+class _Timer:
+    """Adds up the time of the blocks that it is entered for."""
+
+    seconds = 0.0
+
+    def __enter__(self) -> None:
+        self._start = perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += perf_counter() - self._start
+
+
 class Stopwatch:
+    """Has a timer for each phase, as in `with stopwatch.update:`."""
+
     def __init__(self, frame: int) -> None:
-        self._restart(frame)
-
-    def timing(self, phase: str, function: Callable[..., T]) -> Callable[..., T]:
-        """`function`, with the time of its calls added to `phase`."""
-
-        def timed(*args: Any, **kwargs: Any) -> T:
-            start = perf_counter()
-            result = function(*args, **kwargs)
-            self._seconds[phase] += perf_counter() - start
-            return result
-
-        return timed
+        self._timers = [_Timer() for _ in PHASES]
+        self.env, self.act, self.replay, self.update, self.eval, self.save = self._timers
+        self.restart(frame)
 
     def lap(self, frame: int) -> dict[str, float]:
         """The speed, and the seconds in each phase, since the last lap."""
         fps = (frame - self._frame) / (perf_counter() - self._start)
-        row = dict(zip(COLUMNS, [fps, *(round(s, 4) for s in self._seconds.values())], strict=True))
-        self._restart(frame)
+        row = dict(zip(COLUMNS, [fps, *(round(timer.seconds, 4) for timer in self._timers)], strict=True))
+        self.restart(frame)
         return row
 
-    def _restart(self, frame: int) -> None:
-        self._frame, self._start, self._seconds = frame, perf_counter(), dict.fromkeys(PHASES, 0.0)
+    def restart(self, frame: int) -> None:
+        self._frame, self._start = frame, perf_counter()
+        for timer in self._timers:
+            timer.seconds = 0.0

@@ -1,26 +1,33 @@
-"""The global random generators, which agents and wrappers may draw from."""
+"""The global random generators, which agents and wrappers may draw from.
+
+torch's are included once torch has been imported, which an environment's process may never do.
+"""
 
 import random
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
+
+if TYPE_CHECKING:
+    from torch import device as Device
 
 
 def seed_cpu(seed: int) -> None:
     """Seed the generators of Python, NumPy and torch's CPU."""
     random.seed(seed)
     np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
 
 
-def seed_run(seed: int, device: torch.device) -> None:
+def seed_run(seed: int, device: "Device") -> None:
     """Seed the CPU's generators, and the current card's if the run is on one."""
     seed_cpu(seed)
     if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
+        sys.modules["torch"].cuda.manual_seed(seed)
 
 
 def cpu_random_state() -> dict[str, Any]:
@@ -29,13 +36,14 @@ def cpu_random_state() -> dict[str, Any]:
     return {
         "python": random.getstate(),
         "numpy": (algorithm, np.asarray(key).tolist(), *position),
-        "torch": torch.get_rng_state(),
+        "torch": torch.get_rng_state() if (torch := sys.modules.get("torch")) else None,
         "cuda": None,
     }
 
 
 def random_state() -> dict[str, Any]:
     """Return the state of the CPU's generators and the current CUDA device's, for `set_random_state`."""
+    torch = sys.modules["torch"]
     return cpu_random_state() | {"cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None}
 
 
@@ -43,9 +51,17 @@ def set_random_state(state: Mapping[str, Any]) -> None:
     """Restore the generators that `state` has."""
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
-    torch.set_rng_state(state["torch"])
-    if state["cuda"] is not None and torch.cuda.is_initialized():
-        torch.cuda.set_rng_state(state["cuda"])
+    if state["torch"] is not None:
+        torch = sys.modules["torch"]
+        torch.set_rng_state(state["torch"])
+        if state["cuda"] is not None and torch.cuda.is_initialized():
+            torch.cuda.set_rng_state(state["cuda"])
+
+
+def host_draws_since_now() -> Callable[[], bool]:
+    """A function that says whether Python's or NumPy's generator has been drawn from since this call."""
+    python, numpy = random.getstate(), np.random.get_state()
+    return lambda: random.getstate() != python or not all(map(np.array_equal, np.random.get_state(), numpy))
 
 
 @contextmanager

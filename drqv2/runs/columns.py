@@ -5,7 +5,9 @@ from contextlib import suppress
 
 PHASES = ("env", "act", "replay", "update", "eval", "save")
 RESULTS = ("frame", "episode_reward", "success")  # a condition's columns begin with the last two
-_MEMORY = "rss pss tree_rss gpu gpu_used workers_private evaluator_private replay_reserved replay_used"
+_MEMORY = (
+    "rss pss tree_rss envs_rss gpu gpu_used workers_private evaluator_private replay_reserved replay_used"
+)
 _OWN_COLUMNS = (
     *RESULTS,
     *("step", "fps", "buffer_size", "episode", "episode_length", "diverged_episodes", "total_time"),

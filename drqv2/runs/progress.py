@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-_COUNTERS = ("step", "episode", "updates", "first_update_step", "diverged_episodes")
+_COUNTERS = ("step", "episode", "updates", "first_update_step", "updated_until", "diverged_episodes")
 
 
 @dataclass
@@ -16,6 +16,7 @@ class Progress:
     step: int = 0
     episode: int = 0
     updates: int = 0
+    updated_until: int = 0  # the steps before this one have had their updates
     diverged_episodes: int = 0
     _start_time: float = field(default_factory=time.monotonic)
 

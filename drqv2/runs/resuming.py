@@ -16,8 +16,6 @@ from replay.persistence.journal import ReplayMismatchError
 
 log = logging.getLogger(__name__)
 
-_UNUSABLE = "snapshot.unusable.pt"
-
 
 class Resumption:
     """The newest `snapshot` of a folder that can be read, and its `path`. Raises `UserError` if none can."""
@@ -80,7 +78,7 @@ class Resumption:
         self.report_problems()
         if self.path != self._folder.snapshot:
             if self._folder.snapshot.exists():
-                self._folder.snapshot.replace(self._folder.path / _UNUSABLE)
+                self._folder.snapshot.replace(self._folder.unusable_snapshot)
             self.path = self.path.replace(self._folder.snapshot)
             self.snapshot["previous"] = None
 
@@ -117,6 +115,6 @@ class Resumption:
         """Move aside what refers to the old replay, since the new one reuses its file names."""
         self.snapshot |= {"replay": None, "previous": None}
         if self.path == self._folder.snapshot and self._folder.previous_snapshot.exists():
-            self._folder.previous_snapshot.replace(self._folder.path / _UNUSABLE)
+            self._folder.previous_snapshot.replace(self._folder.unusable_snapshot)
         for segment in directory.glob("*.segment"):
             segment.replace(segment.with_suffix(".unusable"))

@@ -13,13 +13,13 @@ from drqv2.errors import UserError
 from drqv2.runs.files import replacing
 from drqv2.runs.upstream.snapshot import is_upstream_snapshot
 
-FORMAT = 1
 SNAPSHOT, POLICY = "drqv2-snapshot", "drqv2-policy"
+FORMATS = {SNAPSHOT: 2, POLICY: 1}
 _KEYS = {
     POLICY: {"format", "config", "origin", "progress", "policy", "for_evaluation", "kept"},
     SNAPSHOT: {
         *("format", "config", "overrides", "origin", "run_id", "progress", "finished"),
-        *("agent", "env", "random", "replay", "previous"),
+        *("agent", "episodes", "metrics", "priorities", "random", "replay", "previous"),
     },
 }
 
@@ -31,7 +31,7 @@ class UnreadableError(UserError):
 def save(path: Path, kind: str, contents: Mapping[str, Any], keep_old_as: Path | None = None) -> None:
     with replacing(path, keep_old_as=keep_old_as) as file:
         try:
-            torch.save({"kind": kind, "format": FORMAT, **contents}, file)
+            torch.save({"kind": kind, "format": FORMATS[kind], **contents}, file)
         except RuntimeError as error:  # torch trips over the failed write while it closes the archive
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
@@ -48,13 +48,26 @@ def load(path: Path, *kinds: str) -> dict[str, Any]:
 
     if not isinstance(contents, dict) or contents.get("kind") not in (SNAPSHOT, POLICY):
         raise UnreadableError(f"{path} was not written by this trainer")
-    if contents.get("format") not in range(1, FORMAT + 1):
-        raise UserError(f"{path} has format {contents.get('format')!r}, newer than {FORMAT}; upgrade drqv2")
+    if (found := contents.get("format")) not in range(1, (newest := FORMATS[contents["kind"]]) + 1):
+        raise UserError(f"{path} has format {found!r}, newer than {newest}; upgrade drqv2")
+    if (contents["kind"], found) == (SNAPSHOT, 1) and {"env", "random"} <= contents.keys():
+        contents = _from_format_1(contents)
     if contents["kind"] not in kinds:
         raise UnreadableError(f"{path} is a {contents['kind']}, not a {kinds[0]}")
     if missing := _KEYS[contents["kind"]] - contents.keys():
         raise UnreadableError(f"{path} is incomplete: it has no {min(missing)!r}")
     return contents
+
+
+def _from_format_1(snapshot: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has one environment, between two episodes."""
+    end = {"env": snapshot.pop("env"), "random": snapshot["random"]}
+    return snapshot | {
+        "format": 2,
+        "episodes": [{"start": None, "end": end}],
+        "metrics": [],
+        "priorities": None,
+    }
 
 
 def _cause(path: Path, error: Exception) -> str:
@@ -64,7 +77,7 @@ def _cause(path: Path, error: Exception) -> str:
         return "it is truncated, damaged or not a snapshot"
     if isinstance(error, pickle.UnpicklingError):
         if is_upstream_snapshot(path):
-            return "it is upstream's, which can be evaluated but not resumed"
+            return "it is upstream's; resume=ITS_FOLDER hydra.run.dir=NEW_FOLDER goes on with it"
         name = re.search(r"GLOBAL (\S+)", str(error))
         return f"its pickle asks for {name[1] if name else 'more than tensors and plain values'}"
     return f"it is damaged ({str(error).partition(chr(10))[0]})"

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import torch
 
-from drqv2.build import check_camera, plan_run
+from drqv2.build.environment import check_camera
+from drqv2.build.planning import plan_run
 from drqv2.config import Config
 from drqv2.envs import choose_renderer
 from drqv2.errors import UserError

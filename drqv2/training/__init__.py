@@ -1,1 +1,1 @@
-"""The training loop, its schedule and its checkpoints."""
+"""The training loop: its collector, learner, schedule and checkpoints."""

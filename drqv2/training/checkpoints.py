@@ -1,64 +1,75 @@
-"""What the loop does between steps and between episodes, so that a run can be stopped and resumed."""
+"""What the loop does between steps, so that a run is evaluated, and can be stopped and resumed."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-from drqv2.envs.interface import PhysicsDivergenceError
+from drqv2.envs import PhysicsDivergenceError
 from drqv2.errors import DivergenceError
 from drqv2.evaluation.periodic import Evaluations
+from drqv2.loggers.logger import Logger
+from drqv2.resources.stopping import StopCheck
+from drqv2.training.schedule import Schedule
 from drqv2.training.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
 
+_STEP_GRACE_SECONDS = 3
 
+
+@dataclass
 class Checkpoints:
-    """Keeps snapshots and evaluated policies. As a context manager, it saves when the loop raises.
+    """Keeps snapshots and evaluated policies. As a context manager, it saves when the loop raises."""
 
-    Args:
-        snapshots: Saves the whole state.
-        evaluations: Saves and evaluates policies.
-        check_stop: Raises if the run should stop.
-        before_copy: Finishes any work that the state must include.
-    """
-
-    def __init__(
-        self,
-        snapshots: Snapshots,
-        evaluations: Evaluations,
-        check_stop: Callable[[], None],
-        before_copy: Callable[[], None],
-    ) -> None:
-        self._before_copy = before_copy
-        self._snapshots, self._evaluations, self._check_stop = snapshots, evaluations, check_stop
+    snapshots: Snapshots
+    evaluations: Evaluations
+    check_stop: StopCheck
+    schedule: Schedule
+    logger: Logger
+    _is_in_step = False
 
     def __enter__(self) -> None:
-        self._snapshots.copy_state()
-        self._evaluations.resume()
+        # A snapshot at the start stores the overrides just given, and shows at once that saving works.
+        self.snapshots.save()
+        self.evaluations.resume()
 
     def before_step(self) -> None:
-        """Stop if the run must, and evaluate if that is due."""
-        self._check_stop()
-        self._evaluations.before_step()
+        """Save if that is due, stop if the run must, and evaluate if that is due."""
+        if self.snapshots.is_due:
+            with self.logger.stopwatch.save:
+                self.snapshots.keep_up()
+                self.evaluations.remove_stale_policies(self.snapshots.frames)
+        with self.logger.stopwatch.eval:
+            self.check_stop()
+            self.evaluations.before_step()
 
-    def after_episode(self) -> None:
-        """Copy the state, and write it if a snapshot is due."""
-        self._before_copy()
-        self._snapshots.copy_state()
-        self._evaluations.remove_stale_policies(self._snapshots.frames)
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """No snapshot can be made within a step, so a signal waits a few seconds for its end."""
+        self._is_in_step = True
+        try:
+            with self.check_stop.signals.interruptible(_STEP_GRACE_SECONDS):
+                yield
+        except DivergenceError as error:
+            self.logger.metrics.check_losses()  # a NaN loss shows first as a NaN action
+            raise error.at_step(self.schedule.step) from error.__cause__
+        self._is_in_step = False
 
     def finish(self) -> None:
         """Evaluate and save the final policy, and write the last snapshot."""
-        self._evaluations.finish()
-        self._snapshots.write(finished=True)
-        self._evaluations.remove_stale_policies(self._snapshots.frames)
+        self.logger.metrics.check_losses()
+        self.evaluations.finish()
+        self.snapshots.save(finished=True)
+        self.evaluations.remove_stale_policies(self.snapshots.frames)
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         # The snapshots on disk are from before the learning diverged, so they must stay.
-        learning_diverged = isinstance(error, DivergenceError) and not isinstance(
-            error, PhysicsDivergenceError
-        )
-        if error and not learning_diverged:
-            try:
-                self._snapshots.write()
-            except Exception as failure:
-                log.warning(f"the latest state could not be saved: {failure}")
+        if not error or (
+            isinstance(error, DivergenceError) and not isinstance(error, PhysicsDivergenceError)
+        ):
+            return
+        try:
+            self.snapshots.write() if self._is_in_step else self.snapshots.save()
+        except Exception as failure:
+            log.warning(f"the latest state could not be saved: {failure}")

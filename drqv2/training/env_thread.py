@@ -1,4 +1,4 @@
-"""The training environment on a thread of its own, so that its step can overlap the update."""
+"""One training environment on a thread of its own, so that its step can overlap the update."""
 
 import logging
 import threading
@@ -7,11 +7,11 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-import numpy as np
 from torch.overrides import TorchFunctionMode
 
-from drqv2.accelerate.host_random import watching_host_draws
-from drqv2.envs import Environment, FrameStack, Step
+from drqv2.envs import Environment
+from drqv2.resources.randomness import host_draws_since_now
+from drqv2.training.env_runner import EnvRunner
 
 log = logging.getLogger(__name__)
 
@@ -20,85 +20,77 @@ _WATCHED_STEPS = 20
 
 
 class _TorchAfterUpdate(TorchFunctionMode):
-    """Holds back this thread's torch calls until the trainer waits, so no draw races the update's."""
+    """Holds back the environment's torch calls until the trainer waits, so no draw races the update's."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.trainer_waits = threading.Event()
+        self.trainer_waits, self.was_called = threading.Event(), False
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.trainer_waits.wait()
+        self.was_called = True
         return function(*args, **(kwargs or {}))
 
 
 class EnvThread:
-    """An environment whose step is started and finished separately.
+    """A `BackgroundEnv` in this process. All calls are made on one thread, which owns the GL context.
 
-    Args:
-        make_env: Builds the environment. All calls are made on one thread, which owns the GL context.
-        stack: Turns steps into `observation`.
-        overlap: If false there is no thread, and the step is taken in `finish_step`. Results are the same.
+    Without `overlap` there is no thread, and `result` makes the call. Results are the same.
 
     The first few steps never overlap. If one draws from NumPy's or Python's global generator, none does,
     because timing would decide the order of its draws and the agent's.
     """
 
-    observation: Any
-    """What the agent sees now."""
-
-    def __init__(self, make_env: Callable[[], Environment], stack: FrameStack, overlap: bool) -> None:
-        self._stack, self._gate = stack, _TorchAfterUpdate()
+    def __init__(self, make_env: Callable[[], Environment], overlap: bool) -> None:
+        self._gate = _TorchAfterUpdate()
         self._steps_to_watch, self._overlaps = _WATCHED_STEPS * overlap, overlap
         self._calls: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]] | None] = SimpleQueue()
+        self._has_drawn = host_draws_since_now()
         self._thread = threading.Thread(target=self._serve, name="env", daemon=True) if overlap else None
         if self._thread:
             self._thread.start()
         try:
-            self._env: Environment = self._call(make_env)
+            self._runner: EnvRunner = self._call(partial(EnvRunner, make_env))
         except BaseException:
             self._calls.put(None)
             raise
 
-    def reset(self) -> Step:
-        step = self._call(self._env.reset)
-        self.observation = self._stack.observe(step, is_first=True)
-        return step
-
-    def start_step(self, action: np.ndarray) -> None:
-        self._gate.trainer_waits.clear()
-        if self._overlaps and not self._steps_to_watch:
-            self._wait_for_step = self._start(partial(self._step, action))
+    def submit(self, method: str, *arguments: Any) -> None:
+        call = partial(getattr(self._runner, method), *arguments)
+        if method == "step" and self._overlaps and not self._steps_to_watch:
+            self._gate.trainer_waits.clear()
+            self._wait = self._start(call)
+        elif method == "step" and self._steps_to_watch:
+            self._wait = partial(self._watched_step, call)
         else:
-            step = self._watched_step if self._steps_to_watch else self._step
-            self._wait_for_step = partial(self._call, partial(step, action))
+            self._wait = partial(self._reset if method == "reset" else self._call, call)
 
-    def finish_step(self) -> Step:
-        step, self.observation = self._finish(self._wait_for_step)
-        return step
+    def wait(self) -> None:
+        """Returns at once: a call that does not overlap has not begun."""
 
-    def state_dict(self) -> dict[str, Any]:
-        return self._call(self._env.state_dict)
+    def result(self) -> Any:
+        return self._finish(self._wait)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._call(partial(self._env.load_state_dict, state))
+    def shares_draws(self) -> bool:
+        return self._gate.was_called or self._has_drawn()
 
     def close(self) -> None:
         """Does not wait long for an environment that is stuck."""
-        closed = self._start(self._env.close)
+        closed = self._start(self._runner.close)
         self._calls.put(None)
         self._finish(partial(self._thread.join, _CLOSE_SECONDS) if self._thread else closed)
 
-    def _step(self, action: np.ndarray) -> tuple[Step, Any]:
-        step = self._env.step(action)
-        return step, self._stack.observe(step)
+    def _reset(self, reset: Callable[[], Any]) -> Any:
+        step = self._call(reset)
+        self._has_drawn, self._gate.was_called = host_draws_since_now(), False
+        return step
 
-    def _watched_step(self, action: np.ndarray) -> tuple[Step, Any]:
+    def _watched_step(self, step: Callable[[], Any]) -> Any:
         self._steps_to_watch -= 1
-        with watching_host_draws() as has_drawn:
-            result = self._step(action)
-            if has_drawn():
-                self._steps_to_watch, self._overlaps = 0, False
-                log.warning("overlap_env is off, because the environment draws from a global generator")
+        has_drawn, result = host_draws_since_now(), self._call(step)
+        if has_drawn():
+            self._steps_to_watch, self._overlaps = 0, False
+            log.warning("overlap_env is off, because the environment draws from a global generator")
         return result
 
     def _call(self, function: Callable[[], Any]) -> Any:
@@ -107,7 +99,7 @@ class EnvThread:
     def _start(self, function: Callable[[], Any]) -> Callable[[], Any]:
         """Returns a function that waits for the result, or the exception."""
         if not self._thread:
-            return function
+            return partial(self._run, function)
         result: SimpleQueue[Any] = SimpleQueue()
         self._calls.put((function, result))
         return result.get
@@ -117,6 +109,10 @@ class EnvThread:
         if isinstance(result := wait(), BaseException):
             raise result
         return result
+
+    def _run(self, function: Callable[[], Any]) -> Any:
+        with self._gate:
+            return function()
 
     def _serve(self) -> None:
         with self._gate:

@@ -1,6 +1,8 @@
 """When to update, when to evaluate and when to end."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 
 from drqv2.runs.progress import Progress
 
@@ -11,15 +13,20 @@ class Schedule(Progress):
 
     Attributes:
         total_steps: Where the run ends, or None if it goes on until it is stopped.
-        update_every_steps: The interval between updates, which begin at `first_update_step`.
+        update_every_steps: The interval between updates, which begin at `first_update_step`. Update
+            number `n` belongs to the step `floor(n * update_every_steps)`, so 0.25 gives each step four.
         eval_every_steps: The interval between evaluations, or None for no evaluations.
         skips_diverged: Whether an episode whose physics diverges is dropped, instead of ending the run.
     """
 
     total_steps: int | None
-    update_every_steps: int
+    update_every_steps: float
     eval_every_steps: int | None = None
     skips_diverged: bool = False
+
+    def __post_init__(self) -> None:
+        self._steps, self._updates = Fraction(self.update_every_steps).limit_denominator().as_integer_ratio()
+        self._next_evaluation = 0
 
     @property
     def total_frames(self) -> int | None:
@@ -30,16 +37,29 @@ class Schedule(Progress):
         return self.total_steps is not None and self.step >= self.total_steps
 
     @property
-    def update_is_due(self) -> bool:
-        return self.step >= self.first_update_step and self.step % self.update_every_steps == 0
-
-    @property
     def evaluation_is_due(self) -> bool:
-        return self.eval_every_steps is not None and (self.finished or self.step % self.eval_every_steps == 0)
+        return self.eval_every_steps is not None and (self.step == self._next_evaluation or self.finished)
 
-    def skip_episode(self, first_step: int) -> None:
-        """Count the episode that began at `first_step` and diverged in the current step."""
+    def take_updates(self, steps: int) -> list[int]:
+        """The step of each update that is due in the next `steps` steps, and has not been taken yet."""
+        start, end = max(self.step, self.first_update_step, self.updated_until), self.step + steps
+        self.updated_until = end
+        first, last = (-(-step * self._updates // self._steps) for step in (start, end))
+        return [number * self._steps // self._updates for number in range(first, last)]
+
+    def advance(self) -> None:
+        """Count one step."""
         self.step += 1
+        if self.eval_every_steps and self.step > self._next_evaluation:
+            self._next_evaluation += self.eval_every_steps
+
+    def skip_episode(self, steps: int) -> None:
+        """Count an episode that diverged in the current step, the last of its `steps`."""
         self.diverged_episodes += 1
-        if first_step < self.first_update_step:  # the replay must still get its seed steps
-            self.first_update_step += self.step - first_step
+        if self.step - steps + 1 < self.first_update_step or not self.updates:
+            self.first_update_step += steps  # the replay must still get its seed steps
+
+    def load_state_dict(self, state: Mapping[str, float]) -> None:
+        super().load_state_dict(state)
+        if interval := self.eval_every_steps:
+            self._next_evaluation = -(-self.step // interval) * interval

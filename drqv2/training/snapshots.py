@@ -1,6 +1,7 @@
-"""The state at the end of the last episode: always in memory, and on disk at intervals and at any stop."""
+"""A recent copy of the run's state in memory, which is written to disk at intervals and at any stop."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,10 +23,11 @@ class Snapshots:
 
     Args:
         settings: The config's `snapshot` group, or None to save nothing.
-        state: Returns the state of the agent, the environment and the generators.
+        buffer: The replay, if it is saved.
+        state: Returns the rest of the state, or None at a step from which a resume would not be exact.
         metadata: Stored in each snapshot as it is.
         resumed: The snapshot that the run continues from, if any.
-        copy_every_steps: An episode that ends sooner than this after the last copy gets none of its own.
+        copy_every_steps: The interval between copies, and so the most that a failure inside a step loses.
     """
 
     def __init__(
@@ -33,39 +35,45 @@ class Snapshots:
         folder: RunFolder,
         settings: SnapshotConfig | None,
         schedule: Schedule,
-        buffer: ReplayBuffer,
+        buffer: ReplayBuffer | None,
         logger: Logger,
-        state: Callable[[], dict[str, Any]],
+        state: Callable[[], dict[str, Any] | None],
         metadata: Mapping[str, Any],
-        resumed: Mapping[str, Any] | None = None,
-        copy_every_steps: int = 1,
+        resumed: Mapping[str, Any] | None,
+        copy_every_steps: int,
     ) -> None:
-        self._copy_every_steps = copy_every_steps
         self._folder, self._settings, self._schedule, self._buffer = folder, settings, schedule, buffer
         self._logger, self._state, self._metadata = logger, state, metadata
-        self._saves_replay = buffer.settings.save_to is not None
         self._copy: dict[str, Any] | None = None
         self._on_disk = [_summary(resumed), *filter(None, [resumed["previous"]])] if resumed else []
-        self._written_at = time.monotonic()
+        self._copy_every_frames = copy_every_steps * schedule.action_repeat
+        self._next_copy_frame = _next_multiple(schedule.frame, self._copy_every_frames)
+        self._schedule_write(schedule.frame)
+
+    @property
+    def is_due(self) -> bool:
+        return self._schedule.frame >= self._next_copy_frame or self._write_is_due
 
     @property
     def frames(self) -> list[int]:
         """The frames from which the run might be resumed."""
         return [summary["frame"] for summary in self._resumable]
 
-    def copy_state(self) -> None:
-        """Call between episodes. Copies the state, and writes it if a snapshot is due."""
-        if not self._settings or self._is_recent(self._settings):
-            return
-        earlier, self._copy = self._copy, None  # it is overwritten in place, so invalid until that is done
-        replay = self._buffer.checkpoint() if self._saves_replay else None
-        state = {"progress": self._schedule.state_dict(), **self._state(), "replay": replay}
-        self._copy = copy_state(state, reusing=earlier)
-        # A snapshot at the start stores the overrides just given, and shows at once that saving works.
-        if earlier is None or self._is_due(self._settings):
-            self.write()
-        else:
-            self._prune_replay()
+    def final_frame(self) -> float:
+        """The frame up to which a resume would keep the logs' rows."""
+        if not self._settings:
+            return math.inf
+        return self._on_disk[0]["frame"] if self._on_disk else -1
+
+    def keep_up(self) -> None:
+        """Copy the state if that is possible at this step, and write it if a snapshot is due."""
+        if self._copy_state():
+            self.write() if self._write_is_due else self._prune_replay()
+
+    def save(self, finished: bool = False) -> None:
+        """Write the present state, or the last copy if the present one cannot be resumed from."""
+        self._copy_state()
+        self.write(finished)
 
     def write(self, finished: bool = False) -> None:
         """Write the last copy. Raises `DivergenceError`, and writes nothing, if it holds a NaN."""
@@ -79,7 +87,7 @@ class Snapshots:
         drops_replay = finished and self._settings.replay == "drop"
         if drops_replay:
             snapshot["replay"] = None
-        elif self._saves_replay:
+        elif self._buffer is not None:
             self._buffer.sync()
         self._logger.sync()
 
@@ -89,9 +97,10 @@ class Snapshots:
         snapshot["previous"] = older[0] if older else None
         previous = self._folder.previous_snapshot if rotates else None
         saved.save(self._folder.snapshot, saved.SNAPSHOT, snapshot, keep_old_as=previous)
-        self._on_disk, self._written_at = [summary, *older], time.monotonic()
+        self._on_disk = [summary, *older]
+        self._schedule_write(summary["frame"])
         self._logger.status.update(snapshot_frame=summary["frame"])
-        log.info(f"Snapshot of frame {summary['frame']:,} written in {self._written_at - start:.2f} s")
+        log.info(f"Snapshot of frame {summary['frame']:,} written in {time.monotonic() - start:.2f} s")
         if drops_replay:
             self._folder.delete_replay(self._settings.replay_dir, snapshot["run_id"])
         else:
@@ -101,20 +110,37 @@ class Snapshots:
     def _resumable(self) -> list[dict[str, Any]]:
         return [*self._on_disk, *([_summary(self._copy)] if self._copy else [])]
 
-    def _is_recent(self, settings: SnapshotConfig) -> bool:
-        if not self._copy or self._schedule.finished or self._is_due(settings):
-            return False
-        return 0 < self._schedule.step - self._copy["progress"]["step"] < self._copy_every_steps
+    @property
+    def _write_is_due(self) -> bool:
+        return self._schedule.frame >= self._next_write_frame or time.monotonic() >= self._next_write_time
 
-    def _is_due(self, settings: SnapshotConfig) -> bool:
-        frames, minutes = settings.every_frames, settings.every_minutes
-        if frames and self._schedule.frame // frames > self._on_disk[0]["frame"] // frames:
-            return True
-        return bool(minutes and time.monotonic() - self._written_at >= 60 * minutes)
+    def _schedule_write(self, last_frame: int) -> None:
+        settings = self._settings
+        self._next_write_frame = _next_multiple(last_frame, settings.every_frames if settings else None)
+        self._next_write_time = time.monotonic() + 60 * ((settings and settings.every_minutes) or math.inf)
+
+    def _copy_state(self) -> bool:
+        if (state := self._state() if self._settings else {}) is None:
+            return False
+        self._next_copy_frame = _next_multiple(self._schedule.frame, self._copy_every_frames)
+        if self._settings:
+            replay = self._buffer.checkpoint() if self._buffer is not None else None
+            earlier, self._copy = (
+                self._copy,
+                None,
+            )  # it is overwritten in place, so invalid until that is done
+            self._copy = copy_state(
+                {"progress": self._schedule.state_dict(), **state, "replay": replay}, earlier
+            )
+        return True
 
     def _prune_replay(self) -> None:
-        if self._saves_replay:
+        if self._buffer is not None:
             self._buffer.prune([summary["replay"] for summary in self._resumable if summary["replay"]])
+
+
+def _next_multiple(frame: int, interval: int | None) -> float:
+    return (frame // interval + 1) * interval if interval else math.inf
 
 
 def _summary(snapshot: Mapping[str, Any]) -> dict[str, Any]:

@@ -87,8 +87,8 @@ class Child:
         """Whether `result` would return or raise without waiting."""
         return bool(self._answers.poll(0)) or self._process.poll() is not None
 
-    def result(self, while_waiting: Callable[[], object] = lambda: None, timeout: float | None = None) -> Any:
-        """Return what the oldest unanswered call returned, or raise what it raised.
+    def wait(self, while_waiting: Callable[[], object] = lambda: None, timeout: float | None = None) -> None:
+        """Wait for the answer to the oldest unanswered call.
 
         `while_waiting` is called ten times a second, and may raise to end the wait.
         Raises `WorkerError` if the process dies, or is silent for `timeout` seconds.
@@ -100,6 +100,10 @@ class Child:
             polls += 1
             if timeout is not None and polls * _CHECK_MILLISECONDS >= 1000 * timeout:
                 raise WorkerError(f"{self.name} (pid {self.pid}) has not answered for {timeout:g} s")
+
+    def result(self, while_waiting: Callable[[], object] = lambda: None, timeout: float | None = None) -> Any:
+        """`wait`, and return what that call returned, or raise what it raised."""
+        self.wait(while_waiting, timeout)
         try:
             answer = self._connection.recv_bytes()
         except (EOFError, OSError):

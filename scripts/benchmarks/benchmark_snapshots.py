@@ -22,7 +22,7 @@ import psutil
 from recording import record
 
 from drqv2.api.run import train
-from drqv2.build import env_spec
+from drqv2.build.environment import env_spec
 from drqv2.config import Config, compose
 from drqv2.resources.plan import replay_layout
 from drqv2.runs import saved

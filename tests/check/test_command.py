@@ -3,8 +3,10 @@ import json
 import pytest
 import torch
 
-from drqv2 import build, cli
+from drqv2 import cli
 from drqv2.accelerate import capture
+from drqv2.build.agent import make_agent
+from drqv2.build.planning import plan_run
 from drqv2.check import comparisons
 from drqv2.check.forecast import forecast
 from drqv2.check.sample import Sample
@@ -24,7 +26,7 @@ def check(*arguments):
 def record(*overrides):
     config = Config.from_values(compose([*TINY, *overrides]))
     hardware = Hardware.find(config)
-    return Sample.record(config, hardware, build.plan_run(config, hardware))
+    return Sample.record(config, hardware, plan_run(config, hardware))
 
 
 @pytest.fixture(scope="module")
@@ -56,14 +58,14 @@ def test_what_it_would_ignore_is_refused_by_name(argument, capsys):
 
 
 def test_a_device_that_computes_otherwise_is_found(sample, monkeypatch):
-    make_agent, errors = build.make_agent, [0.0, 0.1]
+    errors = [0.0, 0.1]
 
     def faulty(config, device):
         agent, error = make_agent(config, device), errors.pop()
         agent.encoder.register_forward_hook(lambda module, inputs, output: output.roll(int(10 * error)))
         return agent
 
-    monkeypatch.setattr(build, "make_agent", faulty)
+    monkeypatch.setattr("drqv2.check.comparisons.make_agent", faulty)
     assert comparisons.device_with_cpu(sample).agrees is False
 
 
@@ -83,7 +85,7 @@ def test_a_wrong_cache_is_found(sample, monkeypatch):
 
 @pytest.mark.slow
 def test_a_resume_that_loses_state_is_found(sample, monkeypatch):
-    monkeypatch.setattr(build.trainer, "set_random_state", lambda state: None)
+    monkeypatch.setattr("drqv2.training.state.set_random_state", lambda state: None)
     assert comparisons.resumed_with_unbroken(sample).agrees is False
 
 
@@ -102,7 +104,7 @@ def test_the_forecast_names_the_limit_and_its_advice_is_accepted(times, limit, f
     overrides += ["eval_every_frames=1000"] * (limit == "evaluating")
     config = Config.from_values(compose(overrides))
     hardware = Hardware.assuming(config, torch.device("cuda"), 16)
-    expected = forecast(config, hardware, build.plan_run(config, hardware), times, 16)
+    expected = forecast(config, hardware, plan_run(config, hardware), times, 16)
     assert (expected.limit, expected.frames_per_second) == (limit, pytest.approx(frames_per_second))
     assert expected.advice or limit == "stepping"
     for advice in expected.advice:

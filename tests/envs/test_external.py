@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import drqv2
-from drqv2 import build, cli
+from drqv2 import cli
 from drqv2.analysis.command import load_study, write_report
+from drqv2.build.planning import measure
 from drqv2.config import Config, compose
 from drqv2.envs import make_env
 from drqv2.errors import UserError
@@ -109,7 +110,7 @@ def test_the_check_tries_an_environment_and_saves_what_the_agent_sees(tmp_path, 
 
 def test_the_plan_counts_what_the_simulator_takes():
     config = Config.from_values(compose([*TOY, "+env.fault=heavy"]))
-    assert build.measure(config).measured["env"]["memory_bytes"][0] == pytest.approx(1e8, rel=0.3)
+    assert measure(config).measured["env"]["memory_bytes"][0] == pytest.approx(1e8, rel=0.3)
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from drqv2.build import plan_run
+from drqv2.build.planning import plan_run
 from drqv2.config import Config, compose
 from drqv2.envs import PAPER_TASKS, Renderer
 from drqv2.errors import UserError

@@ -1,7 +1,5 @@
 """Agents and wrappers that tests name in `_target_`."""
 
-import os
-import signal
 import time
 from pathlib import Path
 
@@ -10,53 +8,9 @@ import torch
 
 from drqv2.agent import DrQV2Agent
 from drqv2.envs import Wrapper
+from tests.training.env_parts import EvalMishap, Mishap, Sketch
 
-
-class Sketch(Wrapper):
-    """Real physics, drawn as stripes: software rendering is most of what a small run costs."""
-
-    def __init__(self, env):
-        super().__init__(env)
-        env.frame = self.draw
-
-    def draw(self):
-        position = self.env.physics.data.qpos
-        stripes = np.sin(np.arange(self.frame_shape[0])[:, None] + 9 * np.resize(position, 3)) * 127 + 128
-        return np.repeat(stripes.astype(np.uint8)[:, None], self.frame_shape[1], axis=1)
-
-
-class Mishap(Wrapper):
-    """Does what the variable MISHAP says (`what@count`) at that step of this process.
-
-    It is not in the config, so the run can be resumed without it."""
-
-    variable = "MISHAP"
-
-    def __init__(self, env):
-        super().__init__(env)
-        self.what, _, count = os.environ.get(self.variable, "@-1").partition("@")
-        self.countdown, self.hoard = int(count), []
-
-    def step(self, action):
-        self.countdown -= 1
-        if self.countdown == 0 and self.what.startswith("SIG"):
-            os.kill(os.getpid(), getattr(signal, self.what))
-        elif self.countdown == 0 and self.what == "explode":
-            self.env.env.physics.data.qvel[:] = 1e30
-        elif self.countdown == 0 and self.what == "bug":
-            raise ZeroDivisionError("a real bug")
-        elif self.countdown == 0 and self.what.startswith("rename "):
-            Path(self.what[7:]).rename(self.what[7:] + "-renamed")
-        elif self.countdown <= 0 and self.what == "leak":
-            while not Path(os.environ["LEAK_WHEN"]).exists():
-                time.sleep(0.02)
-            self.hoard.append(np.ones(500_000))
-            time.sleep(0.1)
-        return super().step(action)
-
-
-class EvalMishap(Mishap):
-    variable = "EVAL_MISHAP"
+__all__ = ["EvalMishap", "Mishap", "Sketch"]  # stored runs name them here
 
 
 class Inflation(Wrapper):
@@ -108,6 +62,8 @@ class Minimal(torch.nn.Linear):
 class Witness(DrQV2Agent):
     """Fails unless each sample is an observation that it acted on, with that action and what followed."""
 
+    envs = 1
+
     def __init__(self, **settings):
         super().__init__(**settings)
         self.seen = []
@@ -121,9 +77,13 @@ class Witness(DrQV2Agent):
         for obs, action, next_obs in zip(batch.obs, batch.action, batch.next_obs, strict=True):
             (at,) = (i for i, (_, taken) in enumerate(self.seen) if np.array_equal(taken, action))
             assert np.array_equal(obs, self.seen[at][0])
-            if (at + 3) % 10:  # it never acts on an episode's last observation
-                assert np.array_equal(next_obs, self.seen[at + 3][0])
+            if (at // self.envs + 3) % 10:  # it never acts on an episode's last observation
+                assert np.array_equal(next_obs, self.seen[at + 3 * self.envs][0])
         return {"witnessed": len(batch.obs)}
+
+
+class PairWitness(Witness):
+    envs = 2
 
 
 class TorchNoise(Wrapper):
@@ -195,3 +155,13 @@ class FileTracker:
     def write(self, *words):
         with self.file.open("a") as file:
             print(*words, file=file)
+
+
+class Counting(DrQV2Agent):
+    """Reports the step of each update, and a digest of its batch."""
+
+    seen: list = []  # noqa: RUF012
+
+    def update(self, batch, step):
+        self.seen.append((step, batch.action.numpy().tobytes()))
+        return super().update(batch, step)

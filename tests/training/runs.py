@@ -3,12 +3,15 @@
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import torch
 
 from drqv2.api.run import train
 from drqv2.config import compose
+from drqv2.errors import Stopped
 from drqv2.runs.csv_reading import read_table
 from drqv2.runs.state_copy import tensors_in
 
@@ -32,6 +35,20 @@ TINY = [
     f"train_wrappers=[{{_target_:{PARTS}.Sketch}},{{_target_:{PARTS}.Mishap}}]",
     f"eval_wrappers=[{{_target_:{PARTS}.Sketch}},{{_target_:{PARTS}.EvalMishap}}]",
 ]
+
+
+def wrapped_in(*names):
+    """The override that gives the tiny run these training wrappers, from env_parts.py."""
+    nodes = (f"{{_target_:tests.training.env_parts.{name}}}" for name in ("Sketch", *names))
+    return f"train_wrappers=[{','.join(nodes)}]"
+
+
+@contextmanager
+def stopped_at(step, how="SIGTERM", variable="MISHAP"):
+    """The run in the block gets a signal in its environment's `step`th step, and must stop."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped, match=how):
+        patch.setenv(variable, f"{how}@{step}")
+        yield
 
 
 def run(folder, *overrides, base=TINY):

@@ -5,7 +5,6 @@ import os
 import resource
 import shutil
 import signal
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +13,22 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from drqv2.envs import Wrapper
-from drqv2.errors import Stopped, UserError
+from drqv2.errors import UserError
 from drqv2.runs import origin
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.status import read_status
-from tests.training.runs import PARTS, RENDERED, TINY, assert_same_run, results, resume, run, snapshot
-
-
-@contextmanager
-def stopped_at(step, how="SIGTERM", variable="MISHAP"):
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped, match=how):
-        patch.setenv(variable, f"{how}@{step}")
-        yield
+from tests.training.runs import (
+    PARTS,
+    RENDERED,
+    TINY,
+    assert_same_run,
+    assert_same_weights,
+    results,
+    resume,
+    run,
+    snapshot,
+    stopped_at,
+)
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +49,10 @@ def interrupted(_interrupted, tmp_path):
 def test_stopped_again_and_again_with_workers(straight, tmp_path):
     with stopped_at(3, "SIGINT"):
         run(tmp_path, "replay_buffer_num_workers=2")
-    assert snapshot(tmp_path)["progress"]["step"] == 0
-    with stopped_at(35, "SIGUSR2"):
+    assert snapshot(tmp_path)["progress"]["step"] == 3
+    with stopped_at(35, "SIGUSR2"):  # the first three are played again
         resume(tmp_path)
-    assert (snapshot(tmp_path)["progress"]["step"], read_status(tmp_path)["state"]) == (30, "interrupted")
+    assert (snapshot(tmp_path)["progress"]["step"], read_status(tmp_path)["state"]) == (35, "interrupted")
     with stopped_at(4, variable="EVAL_MISHAP"):  # in the evaluation at step 60
         run(tmp_path)  # the same command again resumes too
     assert snapshot(tmp_path)["progress"]["step"] == 60
@@ -83,7 +86,10 @@ def test_more_frames_continue_exactly_even_from_mid_episode(tmp_path, settings):
     straight = run(tmp_path / "straight", f"num_train_frames={end}", base=settings)
     run(tmp_path / "parts", f"num_train_frames={middle}", base=settings)
     assert results(tmp_path / "parts", "eval")[-1]["frame"] == middle
-    assert_same_run(straight, resume(tmp_path / "parts", f"num_train_frames={end}"))
+    parts = resume(tmp_path / "parts", f"num_train_frames={end}")
+    assert_same_weights(straight, parts)
+    assert results(parts, "train") == results(straight, "train")
+    assert [row for row in results(parts, "eval") if row["frame"] != middle] == results(straight, "eval")
 
 
 @pytest.mark.slow
@@ -210,8 +216,8 @@ def test_a_missing_replay_is_an_error_that_loses_nothing(straight, interrupted):
 
 
 def test_a_newer_format_is_not_passed_over(interrupted):
-    torch.save(snapshot(interrupted) | {"format": 2}, interrupted / "snapshot.pt")
-    with pytest.raises(UserError, match=r"snapshot.pt has format 2, newer than 1"):
+    torch.save(snapshot(interrupted) | {"format": 3}, interrupted / "snapshot.pt")
+    with pytest.raises(UserError, match=r"snapshot.pt has format 3, newer than 2"):
         resume(interrupted)
 
 

@@ -19,7 +19,8 @@ from speed.baseline_agent import BaselineAgent
 import drqv2
 from drqv2.accelerate.runtime import configure_torch
 from drqv2.agent import Batch, stack_channels
-from drqv2.build import make_agent, make_environment
+from drqv2.build.agent import make_agent
+from drqv2.build.environment import make_environment
 from drqv2.config import Config, compose
 from drqv2.envs import action_size
 from drqv2.evaluation import EvaluationPool, Request

@@ -1,0 +1,61 @@
+"""Updates the agent on batches from a source."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from drqv2.agent import Agent
+from drqv2.data.priorities import PriorityFeedback
+from drqv2.data.sources import BatchSource
+from drqv2.loggers.logger import Logger
+from drqv2.training.schedule import Schedule
+
+
+@dataclass
+class Learner:
+    """Takes the updates that the schedule says are due.
+
+    Attributes:
+        source: The replay, stored episodes, or a mix of the two.
+        patience: The steps after the seed steps for which the source may have nothing to sample. The
+            updates of those steps are left out. After that, its error stops the run.
+        priorities: Gets each update's TD errors, if the replay is prioritised.
+    """
+
+    agent: Agent
+    source: BatchSource
+    schedule: Schedule
+    logger: Logger
+    patience: int = 0
+    priorities: PriorityFeedback | None = None
+
+    def learn(self, steps: int) -> None:
+        """Take the updates of the next `steps` steps."""
+        schedule, stopwatch = self.schedule, self.logger.stopwatch
+        for step in schedule.take_updates(steps):
+            if step < schedule.first_update_step + self.patience and not self.source.can_sample:
+                continue
+            with stopwatch.replay:
+                batch = self.source.sample()
+            with stopwatch.update:
+                if self.priorities:
+                    self.priorities.apply()
+                metrics = self.agent.update(batch, step)
+                if self.priorities:
+                    self.priorities.receive(metrics, len(batch.reward))
+            self.logger.log_update(metrics, step)
+            schedule.updates += 1
+
+    def end_episode(self) -> None:
+        """Apply the TD errors that are waiting. The episode's row has just waited for the device anyway."""
+        if self.priorities:
+            self.priorities.apply()
+
+    def state_dict(self) -> dict[str, Any]:
+        priorities = self.priorities.state_dict() if self.priorities else None
+        return {"agent": self.agent.state_dict(), "priorities": priorities}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """Take up the waiting TD errors. The agent is built with its state."""
+        if self.priorities and snapshot["replay"]:
+            self.priorities.load_state_dict(snapshot["priorities"])
