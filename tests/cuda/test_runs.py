@@ -1,0 +1,102 @@
+"""Whole runs on a card, through the public commands."""
+
+import json
+import signal
+import subprocess
+from collections import Counter
+
+import pytest
+import torch
+
+import drqv2
+from drqv2 import cli
+from replay import ReplayBuffer
+from tests.pretend_card import any_card
+from tests.training.runs import ROOT, TINY, assert_same_run, command, snapshot
+
+pytestmark = [pytest.mark.cuda, pytest.mark.slow]
+
+ON_CARD = [each for each in TINY if not each.startswith(("device=", "num_train_frames="))]
+ON_CARD += ["num_train_frames=100", "deterministic=true"]
+PLAIN = ["capture=false", "replay.device_cache=false", "overlap_env=false"]
+UPDATES = 15
+
+
+def train(folder, *overrides):
+    """Returns how many graphs were replayed and how many batches were decoded."""
+    counts = Counter()
+
+    def counting(name, function):
+        return lambda *args, **kwargs: counts.update([name]) or function(*args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda.CUDAGraph, "replay", counting("replayed", torch.cuda.CUDAGraph.replay))
+        patch.setattr(ReplayBuffer, "sample", counting("decoded", ReplayBuffer.sample))
+        assert drqv2.train(*ON_CARD, *overrides, run_dir=folder).state == "done"
+    return counts
+
+
+def assert_captured_and_cached(counts, caplog):
+    assert counts["replayed"] >= UPDATES + 30  # an action after each of the seed steps, too
+    assert counts["decoded"] == 1  # the batch that checks the cache
+    assert [each for each in caplog.messages if "eagerly" in each or "cache is off" in each] == []
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    """The run with no graph, no cache and no second thread."""
+    folder = tmp_path_factory.mktemp("plain")
+    with any_card():
+        assert train(folder, *PLAIN) == {"decoded": UPDATES}
+    assert snapshot(folder)["origin"]["gpu"]
+    return folder
+
+
+def test_the_defaults_capture_and_cache_and_change_no_bit(plain, tmp_path, caplog):
+    assert_captured_and_cached(train(tmp_path), caplog)
+    assert_same_run(tmp_path, plain)
+
+
+def test_workers_decode_and_evaluate_with_the_cache_off(plain, tmp_path):
+    counts = train(tmp_path, "replay.device_cache=false", "replay_buffer_num_workers=2", "eval_process=true")
+    assert counts["decoded"] == UPDATES and counts["replayed"] > UPDATES
+    assert_same_run(tmp_path, plain)
+
+
+@pytest.mark.cuda(pretend=True)
+def test_a_card_that_cannot_pin_memory_changes_no_bit(card, plain, tmp_path, caplog):
+    card.can_pin = False
+    assert_captured_and_cached(train(tmp_path), caplog)
+    assert_same_run(tmp_path, plain)
+
+
+def test_a_killed_run_resumes_exactly(plain, tmp_path, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setenv("MISHAP", "SIGKILL@46")
+        killed = subprocess.run(command(tmp_path, base=ON_CARD), cwd=ROOT, capture_output=True, text=True)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert snapshot(tmp_path)["progress"]["updates"] > 0
+    counts = train(tmp_path)
+    assert counts["replayed"] and counts["decoded"] == 1
+    assert_same_run(tmp_path, plain)
+
+
+def test_drm_with_priorities(tmp_path, caplog):
+    settings = "agent=drm", "agent.perturb_every_steps=20", "replay.priority_exponent=0.6"
+    assert_captured_and_cached(train(tmp_path / "default", *settings), caplog)
+    train(tmp_path / "plain", *settings, *PLAIN)
+    assert_same_run(tmp_path / "default", tmp_path / "plain")
+
+
+def test_a_worker_scores_a_policy_on_the_card(plain):
+    (on_card,) = drqv2.evaluate(plain, episodes=1, device="cuda", eval_workers=1)
+    (on_cpu,) = drqv2.evaluate(plain, episodes=1, device="cpu", eval_workers=0)
+    assert on_card == on_cpu | {"episode_reward": pytest.approx(on_cpu["episode_reward"], rel=1e-4)}
+
+
+def test_the_check_passes(tmp_path):
+    with pytest.raises(SystemExit) as stop:
+        cli.check([*ON_CARD, f"out={tmp_path / 'check.json'}"])
+    found = json.loads((tmp_path / "check.json").read_text())
+    assert (stop.value.code, found["device"]["name"]) == (0, "cuda:0")
+    assert [each["agrees"] for each in found["comparisons"].values()] == [True] * 4
