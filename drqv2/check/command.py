@@ -17,12 +17,11 @@ from PIL import Image
 
 from drqv2.accelerate.runtime import configure_torch
 from drqv2.build.environment import make_environment
-from drqv2.build.planning import measure as measure_config
-from drqv2.build.planning import plan_run
+from drqv2.build.planning import measure, plan_run
+from drqv2.check import timing
 from drqv2.check.comparisons import COMPARISONS
 from drqv2.check.forecast import Forecast, forecast
 from drqv2.check.sample import Sample
-from drqv2.check.timing import measure
 from drqv2.config import Config, compose_job, rules
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
@@ -74,7 +73,7 @@ def _check(config: Config, picture: Path | None) -> dict[str, Any]:
     hardware, cpus = Hardware.find(config), usable_cpus()
     configure_torch(hardware.device, hardware.threads, hardware.precision, config.deterministic)
     hardware.check_renderer(require_gpu=False)
-    config = measure_config(config)
+    config = measure(config)
     renderer, plan = hardware.renderer, plan_run(config, hardware)
     print(f"Training on {hardware.gpu_name or 'the CPU'} in {hardware.precision}, with {cpus} cores")
     print(f"Rendering with {renderer.backend} on {renderer.name}{', in software' * renderer.software}")
@@ -82,8 +81,9 @@ def _check(config: Config, picture: Path | None) -> dict[str, Any]:
     sample = Sample.record(config, hardware, plan)
     environment = _describe_environment(sample, picture)
 
-    print("Milliseconds for one call")
-    times = measure(sample)
+    print("Milliseconds for one step")
+    with _only_errors_logged():
+        times = timing.measure(sample)
     for stage, seconds in asdict(times).items():
         print(f"  {stage:22}{1000 * seconds:9.2f}", flush=True)
 
@@ -94,7 +94,8 @@ def _check(config: Config, picture: Path | None) -> dict[str, Any]:
             comparisons[name] = result = compare(sample)
         print(f"  {name:22}{_VERDICTS[result.agrees]:>9}  {result.detail}", flush=True)
 
-    expected = forecast(config, hardware, plan, times, cpus)
+    with _only_errors_logged():
+        expected = forecast(sample, times, cpus)
     _print_forecast(config, expected)
     return {
         "ok": all(result.agrees is not False for result in comparisons.values()),

@@ -1,7 +1,7 @@
 """Each fast way of computing a run, against the plain way."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -101,13 +101,19 @@ def cached_with_decoded(sample: Sample) -> Comparison:
 
 def resumed_with_unbroken(sample: Sample) -> Comparison:
     """Two short runs with small batches, one of which stops in the middle of an episode."""
-    if not sample.config.measured.get("env", {}).get("repeats", True):
+    config = sample.config
+    if not config.measured.get("env", {}).get("repeats", True):
         return Comparison(None, "this environment's episodes do not follow from their seeds")
-    values = _shortened(sample)
+    values = sample.shortened(steps=10, periods=4)
+    period = values["num_seed_frames"]
+    values |= {"eval_every_frames": period * 5 // 2, "replay_buffer_size": 2 * period // config.action_repeat}
+    values |= {"batch_size": min(config.batch_size, 16), "replay_buffer_num_workers": 0, "compile": False}
+    values |= {"deterministic": sample.hardware.is_cuda, "save_snapshot": True, "offline": False}
+    values["demos"]["path"] = None
     with TemporaryDirectory() as scratch:
         unbroken, resumed = Path(scratch, "unbroken"), Path(scratch, "resumed")
         run.train(values, unbroken)
-        run.train(values, resumed, on_eval=lambda row: row["frame"] > values["num_seed_frames"])
+        run.train(values, resumed, on_eval=lambda row: row["frame"] > period)
         run.train(values, resumed)
         one, other = (saved.load(RunFolder(path).snapshot, saved.SNAPSHOT) for path in (unbroken, resumed))
     agrees = all(map(torch.equal, tensors_in(one["agent"]), tensors_in(other["agent"])))
@@ -132,21 +138,3 @@ def first_observation(sample: Sample, batch: Batch) -> Any:
 def _moved(batch: Batch, device: torch.device) -> Batch:
     extras = {name: tensor.to(device) for name, tensor in batch.extras.items()}
     return Batch._make([*(tensor.to(device) for tensor in batch[:5]), extras])
-
-
-def _shortened(sample: Sample) -> Mapping[str, Any]:
-    config, values = sample.config, copy.deepcopy(sample.config.values)
-    steps = max(10, config.nstep, config.replay.window)
-    frames = steps * config.action_repeat
-    values |= {"episode_frames": frames, "num_seed_frames": frames, "num_train_frames": 4 * frames}
-    values |= {"eval_every_frames": frames * 5 // 2, "num_eval_episodes": 1, "replay_buffer_size": 2 * steps}
-    values |= {"batch_size": min(config.batch_size, 16), "replay_buffer_num_workers": 0, "compile": False}
-    values |= {"eval_process": False, "eval_workers": "auto", "deterministic": sample.hardware.is_cuda}
-    values |= {"use_tb": False, "save_video": False, "save_train_video": False, "save_snapshot": True}
-    values |= {"loggers": [], "demos": {}}
-    values["env"]["kwargs"].pop("max_episode_steps", None)
-    values["replay"] |= {"dir": None, "memory_gb": None}
-    values["snapshot"] |= {"every_frames": frames, "replay": "keep", "replay_dir": None}
-    if "num_expl_steps" in values["agent"]:
-        values["agent"]["num_expl_steps"] = steps
-    return values

@@ -1,55 +1,56 @@
-"""How long each stage of a run takes here, and from that its speed."""
+"""Where a run's time goes, from the timers of a short run of the real trainer."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
-from statistics import median
-from time import perf_counter
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import torch
+from drqv2.api import run
+from drqv2.check.sample import Setup
+from drqv2.runs.csv_reading import read_table
+from drqv2.runs.folder import RunFolder
 
-from drqv2.build.agent import make_learner
-from drqv2.check.comparisons import first_observation
-from drqv2.check.sample import Sample
-
-_SECONDS_PER_STAGE, _FEWEST_CALLS, _MOST_CALLS = 3.0, 3, 200
+STAGES = {"acting": "act_time", "stepping": "env_time", "sampling": "replay_time", "updating": "update_time"}
+TIMED_UPDATES = {"cpu": 5, "cuda": 50}  # for each environment
 
 
 @dataclass(frozen=True)
 class Timings:
-    """Median seconds for one call, with nothing else running.
+    """The loop's mean seconds for one step, leaving out what ran beside it.
 
     Attributes:
-        stepping: One action, with its repeats and its image.
-        sampling: One batch: gathered from the device cache if the plan has one, or else decoded by one core.
+        acting: On a card this includes waiting for the last update, which `updating` only queues.
+        stepping: Waiting for an environment.
+        loop: The whole step, with its logging.
+        evaluating: One step of an evaluation, in the trainer's own process.
     """
 
     acting: float
     stepping: float
     sampling: float
     updating: float
+    loop: float
+    evaluating: float
 
 
-def measure(sample: Sample) -> Timings:
-    config, device = sample.config, sample.hardware.device
-    agent, step = make_learner(config, sample.hardware), 10**9  # past any random exploration
-    with sample.replay(cache=sample.plan.device_cache) as replay:
-        sampling, batch = _median_seconds(replay.sample, device), replay.sample()
-    observation = first_observation(sample, batch)
+def measure(setup: Setup) -> Timings:
+    """Train for three periods: the seed steps, a warm-up that captures or compiles, and the timed one."""
+    config = setup.config
+    steps = math.ceil(TIMED_UPDATES[setup.hardware.device.type] * config.agent.get("update_every_steps", 1))
+    values = setup.shortened(steps, periods=3)
+    start = 2 * values["num_seed_frames"]
+    values |= {"eval_every_frames": config.eval_every_frames and start, "save_snapshot": False}
+    with TemporaryDirectory() as scratch:
+        folder = RunFolder(run.train(values, Path(scratch, "timed")))
+        rows, evaluations = read_table(folder.table("train")), read_table(folder.table("eval"))
+
+    laps = [(row["frame"] - last["frame"], row) for last, row in pairwise([{"frame": 0}, *rows])]
+    laps = [(frames, row) for frames, row in laps if row["frame"] > start]
+    timed_steps = sum(frames for frames, _ in laps) / config.action_repeat
+    evaluation = sum(row["eval_time"] for _, row in laps)
     return Timings(
-        acting=_median_seconds(lambda: agent.act(observation, step, eval_mode=False), device),
-        stepping=median(sample.step_seconds),
-        sampling=sampling,
-        updating=_median_seconds(lambda: agent.update(batch, step), device),
+        **{stage: sum(row[column] for _, row in laps) / timed_steps for stage, column in STAGES.items()},
+        loop=(sum(frames / row["fps"] for frames, row in laps) - evaluation) / timed_steps,
+        evaluating=evaluation * config.action_repeat / evaluations[1]["episode_length"] if evaluations else 0,
     )
-
-
-def _median_seconds(call: Callable[[], object], device: torch.device) -> float:
-    call()  # the first call compiles, captures and allocates
-    seconds: list[float] = []
-    while len(seconds) < _FEWEST_CALLS or (sum(seconds) < _SECONDS_PER_STAGE and len(seconds) < _MOST_CALLS):
-        start = perf_counter()
-        call()
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        seconds.append(perf_counter() - start)
-    return median(seconds)

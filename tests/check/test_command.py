@@ -1,17 +1,14 @@
 import json
 
 import pytest
-import torch
 
 from drqv2 import cli
 from drqv2.accelerate import capture
 from drqv2.build.agent import make_agent
 from drqv2.build.planning import plan_run
 from drqv2.check import comparisons
-from drqv2.check.forecast import forecast
 from drqv2.check.sample import Sample
-from drqv2.check.timing import Timings
-from drqv2.config import Config, compose, compose_job
+from drqv2.config import Config, compose
 from drqv2.data.cache import ImageCache
 from drqv2.resources.hardware import Hardware
 from tests.training.runs import TINY
@@ -87,30 +84,3 @@ def test_a_wrong_cache_is_found(sample, monkeypatch):
 def test_a_resume_that_loses_state_is_found(sample, monkeypatch):
     monkeypatch.setattr("drqv2.training.state.set_random_state", lambda state: None)
     assert comparisons.resumed_with_unbroken(sample).agrees is False
-
-
-@pytest.mark.parametrize(
-    ("times", "limit", "frames_per_second"),
-    [
-        (Timings(0.001, 0.002, 0.008, 0.100), "updating", 2 / 0.052),
-        (Timings(0.001, 0.010, 0.008, 0.004), "stepping", 2 / 0.011),
-        (Timings(0.001, 0.001, 0.400, 0.004), "sampling", 2 / 0.050),
-        (Timings(0.010, 0.001, 0.008, 0.002), "acting", 2 / 0.0115),
-        (Timings(0.001, 0.010, 0.008, 0.004), "evaluating", 2 / 0.055),
-    ],
-)
-def test_the_forecast_names_the_limit_and_its_advice_is_accepted(times, limit, frames_per_second):
-    overrides = ["task=cheetah_run", "replay_buffer_num_workers=4", "eval_workers=2", "capture=false"]
-    overrides += ["eval_every_frames=1000"] * (limit == "evaluating")
-    config = Config.from_values(compose(overrides))
-    hardware = Hardware.assuming(config, torch.device("cuda"), 16)
-    expected = forecast(config, hardware, plan_run(config, hardware), times, 16)
-    assert (expected.limit, expected.frames_per_second) == (limit, pytest.approx(frames_per_second))
-    assert expected.advice or limit == "stepping"
-    for advice in expected.advice:
-        assert Config.from_values(compose_job([*overrides, *advice.split()]).values) != config
-
-
-@pytest.mark.cuda
-def test_the_card_passes():
-    assert check(*TINY, "device=cuda") == 0

@@ -10,6 +10,7 @@ import torch
 
 import drqv2
 from drqv2 import cli
+from drqv2.check import timing
 from replay import ReplayBuffer
 from tests.pretend_card import any_card
 from tests.training.runs import ROOT, TINY, assert_same_run, command, snapshot
@@ -94,7 +95,8 @@ def test_a_worker_scores_a_policy_on_the_card(plain):
     assert on_card == on_cpu | {"episode_reward": pytest.approx(on_cpu["episode_reward"], rel=1e-4)}
 
 
-def test_the_check_passes(tmp_path):
+def test_the_check_passes(tmp_path, monkeypatch):
+    monkeypatch.setitem(timing.TIMED_UPDATES, "cuda", 5)
     with pytest.raises(SystemExit) as stop:
         cli.check([*ON_CARD, f"out={tmp_path / 'check.json'}"])
     found = json.loads((tmp_path / "check.json").read_text())

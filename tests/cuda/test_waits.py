@@ -57,16 +57,14 @@ def decoded_batches_while_the_card_lags():
 
 
 def priorities_fed_back_between_updates():
-    def update(batch, step):
-        actions.append(batch.action)
-        return {TD_ERROR: 100 * batch.action}
-
     actions = []
     for device in (CUDA, torch.device("cpu")):
         with filled_replay(device, priority_exponent=1.0) as replay:
-            feedback = PriorityFeedback(update, replay)
-            for step in range(8):
-                feedback.update(replay.sample(), step)
+            feedback = PriorityFeedback(replay)
+            for _ in range(8):
+                actions.append(action := replay.sample().action)
+                feedback.apply()
+                feedback.receive({TD_ERROR: 100 * action}, len(action))
     assert torch.cat(actions[:8]).tolist() == torch.cat(actions[8:]).tolist()
 
 
