@@ -1,6 +1,1 @@
-"""Playing a policy, for the trainer and the evaluate command alike."""
-
-from drqv2.evaluation.player import Episode, Request, Setup, evaluation_seed
-from drqv2.evaluation.pool import EvaluationPool
-
-__all__ = ["Episode", "EvaluationPool", "Request", "Setup", "evaluation_seed"]
+"""Playing a policy under named conditions, for the trainer and the evaluate command alike."""

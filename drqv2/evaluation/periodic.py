@@ -7,14 +7,22 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, Protocol
 
 from drqv2.agent import Agent
 from drqv2.build.agent import make_agent
-from drqv2.build.environment import make_environment
 from drqv2.config import Config
 from drqv2.errors import DivergenceError, Interrupted
-from drqv2.evaluation import EvaluationPool, Request, evaluation_seed
+from drqv2.evaluation.pool import EvaluationPool
+from drqv2.evaluation.request import (
+    PLAIN,
+    Request,
+    Results,
+    Setup,
+    derive_seed,
+    reports_success,
+    with_condition,
+)
 from drqv2.loggers.logger import Logger
 from drqv2.loggers.video import wants_video
 from drqv2.resources.hardware import Hardware
@@ -22,7 +30,6 @@ from drqv2.resources.randomness import own_randomness
 from drqv2.runs import saved
 from drqv2.runs.folder import MILESTONES, RunFolder
 from drqv2.runs.state_copy import copy_state
-from drqv2.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
 
@@ -30,18 +37,22 @@ MAX_PENDING = 2
 OnEval = Callable[[dict[str, float]], object]
 
 
+class Schedule(Protocol):
+    """What evaluations need of the trainer's schedule."""
+
+    @property
+    def frame(self) -> int: ...
+
+    @property
+    def evaluation_is_due(self) -> bool: ...
+
+    def state_dict(self) -> Mapping[str, Any]: ...
+
+
 def make_pool(config: Config, hardware: Hardware, check_stop: Callable[[], None]) -> EvaluationPool:
-    return EvaluationPool(
-        partial(make_agent, config),
-        partial(make_environment, config, for_training=False),
-        frame_stack=config.frame_stack,
-        workers=hardware.eval_workers,
-        device="cpu" if config.deterministic else str(hardware.device),  # the choice of device is by timing
-        seed=config.seed,
-        skip_diverged=config.skip_diverged_episodes,
-        proprio=bool(config.proprio),
-        check=check_stop,
-    )
+    """Return a run's pool. It acts on the CPU, and so leaves the card's generator and graphs to training."""
+    setup = Setup.from_config(config, partial(make_agent, config, "cpu"))
+    return EvaluationPool(setup, hardware.eval_workers, hardware.device.index, check_stop)
 
 
 class Evaluations:
@@ -69,7 +80,9 @@ class Evaluations:
         self._metadata = {key: metadata[key] for key in ("config", "origin")}
         self._keep_all, self._on_eval, self._asked_to_stop = config.snapshot.every_policy, on_eval, False
         self._max_pending = MAX_PENDING if pool and pool.pids else 0
-        self._milestone_steps = {math.ceil(frame / schedule.action_repeat) for frame in MILESTONES}
+        self._milestones = {
+            math.ceil(each / config.action_repeat) * config.action_repeat for each in MILESTONES
+        }
         self._pending: deque[Mapping[str, Any]] = deque()  # the progress of each policy in the pool
         self._temporary: set[int] = set()  # the frames of policies that were saved only to be evaluated
 
@@ -93,8 +106,10 @@ class Evaluations:
                     self._submit(stored["progress"])
 
     def before_step(self) -> None:
-        self._save_policy(keep=self._schedule.step in self._milestone_steps)
-        self._collect(self._max_pending)
+        if (is_milestone := self._schedule.frame in self._milestones) or self._schedule.evaluation_is_due:
+            self._save_policy(keep=is_milestone)
+        if self._pending:
+            self._collect(self._max_pending)
         if self._asked_to_stop:
             raise Interrupted("stopped by on_eval")
 
@@ -107,8 +122,9 @@ class Evaluations:
     def remove_stale_policies(self, snapshot_frames: Iterable[int]) -> None:
         """Keep the best policy, and whichever would be the best again after a resume from these frames."""
         scores = self._logger.eval_scores
+        held = [frame for frame in self._folder.policy_frames if frame in scores]  # a row may have no policy
         best = [
-            max((frame for frame in scores if frame <= limit), key=scores.__getitem__, default=None)
+            max((frame for frame in held if frame <= limit), key=scores.__getitem__, default=None)
             for limit in (math.inf, *snapshot_frames)
         ]
         for frame in self._temporary - {*best, *self._pending_frames}:
@@ -139,18 +155,26 @@ class Evaluations:
         if self._pool:
             self._collect(self._max_pending - 1)
             self._pending.append(progress)
-            self._pool.submit(self._request(progress))
+            self._pool.submit(self._request(progress, self._pool))
 
-    def _request(self, progress: Mapping[str, Any]) -> Request:
-        config, frame = self._config, progress["frame"]
+    def _request(self, progress: Mapping[str, Any], pool: EvaluationPool) -> Request:
+        config, folder, frame = self._config, self._folder, progress["frame"]
         interval = (config.eval_every_steps or 1) * config.action_repeat
-        filmed = wants_video(config.max_videos, self._schedule.total_frames, frame - interval + 1, interval)
+        total = config.train_steps and config.train_steps * config.action_repeat
+        is_filmed = config.save_video and wants_video(
+            config.max_videos, total, frame - interval + 1, interval
+        )
+        is_pictured = config.eval_conditions and not pool.submissions
+        videos = {
+            name: folder.video("eval", frame, None if name == PLAIN else name) for name in pool.conditions
+        }
         return Request(
-            policy=self._folder.policy(frame),
+            policy=folder.policy(frame),
             step=progress["step"],
             episodes=config.num_eval_episodes,
-            seed=evaluation_seed(config.seed, frame),
-            video=self._folder.video("eval", frame) if config.save_video and filmed else None,
+            seed=derive_seed(config.seed, frame),
+            videos=videos if is_filmed else {},
+            pictures={name: folder.condition_picture(name) for name in pool.conditions if is_pictured},
         )
 
     def _collect(self, max_pending: int) -> None:
@@ -158,26 +182,29 @@ class Evaluations:
         while self._pending and self._pool:
             progress = self._pending[0]
             try:
-                episodes = self._pool.result(wait=len(self._pending) > max_pending)
+                if len(self._pending) <= max_pending and not self._pool.is_ready():
+                    return
+                results = self._pool.result()
             except DivergenceError as error:
                 error.step = progress["step"]  # its message has it already
                 raise
-            if episodes is None:
-                return
-            row = {name: progress[name] for name in ("frame", "step", "episode")} | {
-                "episode_length": fmean(episode.frames for episode in episodes),
-                "episode_reward": fmean(episode.reward for episode in episodes),
-                "total_time": progress["total_time"],
-            }
-            if any(episode.success is not None for episode in episodes):
-                row["success"] = fmean(episode.success or 0 for episode in episodes)
-            if self._schedule.skips_diverged:
-                row["diverged_episodes"] = sum(episode.diverged for episode in episodes)
-            row = self._logger.write("eval", row)
+            row = self._logger.write("eval", self._row(progress, results))
             self._pending.popleft()
             if self._on_eval:
                 with own_randomness(progress["frame"]):
                     self._asked_to_stop |= bool(self._on_eval(row))
+
+    def _row(self, progress: Mapping[str, Any], results: Results) -> dict[str, float]:
+        row = {name: progress[name] for name in ("frame", "step", "episode")}
+        row["episode_length"] = fmean(episode.frames for episode in results[PLAIN])
+        for condition, episodes in results.items():
+            row[with_condition("episode_reward", condition)] = fmean(each.reward for each in episodes)
+            row["total_time"] = progress["total_time"]  # it follows episode_reward, as in upstream's files
+            if reports_success(results):
+                row[with_condition("success", condition)] = fmean(each.success or 0 for each in episodes)
+            if self._config.skip_diverged_episodes:
+                row[with_condition("diverged_episodes", condition)] = sum(each.diverged for each in episodes)
+        return row
 
     def _link(self, name: str, frame: int) -> None:
         link, target = self._folder.policy(name), self._folder.policy(frame)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,10 +15,10 @@ import torch
 from drqv2.agent import Agent
 from drqv2.build.agent import make_agent
 from drqv2.build.environment import make_environment
-from drqv2.config import Config, rules
+from drqv2.config import Config
 from drqv2.envs import Environment, Observation
 from drqv2.errors import UserError
-from drqv2.evaluation.command import frame_rule
+from drqv2.evaluation.options import Frame
 from drqv2.resources.randomness import own_randomness
 from drqv2.runs import saved
 from drqv2.runs.csv_reading import read_table
@@ -26,7 +26,9 @@ from drqv2.runs.folder import RunFolder
 from drqv2.runs.origin import simulator_change
 from drqv2.runs.status import read_status
 from drqv2.runs.stored_config import read_run_config, upgrade_config
+from drqv2.runs.trust import check_policy
 from drqv2.runs.upstream.snapshot import is_upstream_snapshot, read_upstream_snapshot
+from drqv2.validation import Flag, UserPath, check
 
 log = logging.getLogger(__name__)
 
@@ -62,28 +64,31 @@ class Policy:
         """Build the environment that the run evaluated in."""
         return make_environment(self.config, for_training=False)
 
-    def agent_factory(self) -> Callable[[str], Agent]:
+    def agent_factory(self, device: str) -> Callable[[], Agent]:
         """Return a picklable function that builds this policy's agent on a device.
 
         It carries the weights, because a run that is still training may replace or delete the file.
         """
-        return partial(
-            _make_agent, self.config, {"policy": self.agent.policy_state_dict()}, self.from_upstream
-        )
+        weights = {"policy": self.agent.policy_state_dict()}
+        return partial(_make_agent, self.config, weights, self.from_upstream, device)
 
 
-def load_policy(path: str | Path, frame: int | str | None = None, device: str = "cpu") -> Policy:
+def load_policy(
+    path: str | Path, frame: int | str | None = None, device: str = "cpu", *, trust: bool = False
+) -> Policy:
     """Load a snapshot or policy file, this trainer's or upstream's, or one from a run folder.
 
     `frame` chooses among a folder's: a number, "best", "final", or by default the latest. If that
-    file is damaged, an older one is used with a warning. Raises `UserError` if there is no such policy.
+    file is damaged, an older one is used with a warning. Raises `UserError` if there is no such policy,
+    or if you did not train it and its config names other code than this project's, unless you `trust` it.
     """
-    path, frame = rules.expand_path("path", path), frame_rule("frame", frame)
+    path, trust = check(UserPath, path, "path"), check(Flag, trust, "trust")
+    frame = None if frame == "latest" else check(Frame, frame, "frame")
     candidates = _candidates(RunFolder(path), frame) if path.is_dir() else [path]
     problems = []
     for file in candidates:
         try:
-            policy = _load(file, device)
+            policy = _load(file, device, trust)
         except saved.UnreadableError as error:
             problems.append(str(error))
             continue
@@ -104,13 +109,28 @@ def load_policy(path: str | Path, frame: int | str | None = None, device: str = 
     )
 
 
+def load_policies(path: str, frame: int | str | None, trust: bool) -> Iterator[Policy]:
+    """Yield what `load_policy` returns, or with "all" each kept policy. Damage is raised after the others."""
+    folder, problems = RunFolder(Path(path)), []
+    if frame != "all" or not folder.policy_frames:
+        yield load_policy(path, None if frame == "all" else frame, trust=trust)
+        return
+    for each in folder.policy_frames:
+        try:
+            yield _load(folder.policy(each), "cpu", trust)
+        except saved.UnreadableError as error:
+            problems.append(str(error))
+    if problems:
+        raise UserError("; ".join(problems))
+
+
 def _candidates(folder: RunFolder, frame: int | str | None) -> list[Path]:
     """Return the files that may hold the policy for `frame`, in the order in which to try them."""
     frames, status = folder.policy_frames, read_status(folder.path)
     if frame == "best":
         rows = [
             row
-            for row in read_table(folder.path / "eval.csv")
+            for row in read_table(folder.table("eval"))
             if row["frame"] in frames and math.isfinite(row.get("episode_reward", math.nan))
         ]
         has_success = any("success" in row for row in rows)
@@ -134,7 +154,7 @@ def _candidates(folder: RunFolder, frame: int | str | None) -> list[Path]:
     ]
 
 
-def _load(path: Path, device: str) -> Policy:
+def _load(path: Path, device: str, trust: bool) -> Policy:
     weights: dict[str, Any]
     if from_upstream := is_upstream_snapshot(path):
         upstream = read_upstream_snapshot(path)
@@ -150,11 +170,11 @@ def _load(path: Path, device: str) -> Policy:
         step, weights = upstream.step, {"policy": upstream.policy}
     else:
         weights = saved.load(path, saved.SNAPSHOT, saved.POLICY)
-        values, step = upgrade_config(weights["config"]), weights["progress"]["step"]
+        values, step = weights["config"], weights["progress"]["step"]
         if change := simulator_change(weights["origin"]):
             log.warning(f"{path} {change}")
 
-    config = Config.from_values(values)
+    config = Config.from_values(check_policy(upgrade_config(values), path, trust))
     try:
         agent = _make_agent(config, weights, from_upstream, device)
     except _WeightsError as error:

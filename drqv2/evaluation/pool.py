@@ -1,136 +1,96 @@
 """Evaluations whose episodes are played side by side in worker processes, or one by one in this process."""
 
-import itertools
-import logging
 from collections import deque
 from collections.abc import Callable
-from queue import SimpleQueue
+from functools import cache
 
-from drqv2.agent import Agent
-from drqv2.envs import Environment
-from drqv2.evaluation.player import Episode, Player, Request, Setup
-from drqv2.evaluation.worker import Job, Worker
+from drqv2.evaluation.player import Player
+from drqv2.evaluation.request import Episode, Request, Results, Setup
+from replay.system.child import Child, log_warning
 
-log = logging.getLogger(__name__)
-
-_CHECK_SECONDS = 0.1
+# With no threads of its own, Mesa's software renderer draws on the calling one.
+_ONE_CORE = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
 
 
 class EvaluationPool:
-    """Plays evaluations and returns their episodes in the order of submission.
+    """Plays evaluations, and returns their episodes in the order of submission.
 
-    On a CPU the results are the same for every number of workers. Use a pool from one thread.
+    The results are the same for every number of workers. After an error, close the pool.
 
     Args:
-        make_agent: builds the agent on the named device. With workers it must be picklable.
-        make_env: builds the environment. With workers it must be picklable.
-        frame_stack: the number of images in an observation.
-        workers: the number of processes, each of which keeps to one core. With 0, `result` plays here.
-        device: the run's device. Workers render on it, and the agent acts on it when that is faster.
-        seed: seeds the global generators while the factories run.
-        skip_diverged: end an episode where its physics diverges, instead of raising.
-        proprio: give the agent the low-dimensional observation too.
-        check: called at every step that is played here, and regularly while waiting. It raises to stop.
-        force_device: act on `device` even if the CPU is faster.
-
-    Attributes:
-        setup: the factories and their settings. Replace it to play later requests with others.
+        workers: The number of processes, each of which keeps to one core. With 0, `result` plays here.
+        card: The CUDA device to render on, if there is one.
+        check: Called at every step that is played here, and regularly while waiting. It raises to stop.
     """
 
     def __init__(
-        self,
-        make_agent: Callable[[str], Agent],
-        make_env: Callable[[], Environment],
-        *,
-        frame_stack: int,
-        workers: int,
-        device: str,
-        seed: int,
-        skip_diverged: bool,
-        proprio: bool = False,
-        check: Callable[[], None] = lambda: None,
-        force_device: bool = False,
+        self, setup: Setup, workers: int, card: int | None = None, check: Callable[[], None] = lambda: None
     ) -> None:
-        self.setup = Setup(make_agent, make_env, frame_stack, seed, skip_diverged, proprio)
-        self._check = check
-        self._evaluation_numbers = itertools.count()
-        self._outstanding: deque[list[Job]] = deque()
-        self._unclaimed: SimpleQueue[Job | None] = SimpleQueue()
-        self._warned: set[str] = set()
-        self._player = Player(device, force_device)
-        self._workers: list[Worker] = []
+        self.conditions, self.submissions, self._check = list(setup.conditions), 0, check
+        self._outstanding: deque[tuple[Request, list[str], Setup | None]] = deque()
+        self._played: dict[tuple[str, int], Episode] = {}  # of the oldest request
+        self._workers: list[Child] = []
+        self._player = None if workers else Player(setup, card, check)
+        warn_once = cache(log_warning)  # every worker may give the same warning
         try:
-            if not workers:
-                self._player.prepare(self.setup)
-            for _ in range(workers):
-                self._workers.append(Worker(self._unclaimed, self.setup, device, force_device))
+            for number in range(workers):
+                worker = Child(f"evaluation worker {number}", Player, setup, card, environment=_ONE_CORE)
+                worker.on_warning = warn_once
+                self._workers.append(worker)
         except BaseException:
             self.close()
             raise
 
     @property
     def pids(self) -> list[int]:
-        """The workers' process ids."""
         return [worker.pid for worker in self._workers]
 
-    def submit(self, request: Request) -> None:
-        """Queue an evaluation and return at once. Keep its policy file until its result has come."""
-        evaluation = next(self._evaluation_numbers)
-        jobs = [Job(self.setup, evaluation, request, number) for number in range(request.episodes)]
-        self._outstanding.append(jobs)
-        # Each worker takes the next episode when it is free. The filmed one, which is slowest, is first.
-        for job in jobs if self._workers else ():
-            self._unclaimed.put(job)
+    def submit(self, request: Request, setup: Setup | None = None) -> None:
+        """Queue an evaluation, with a new `setup` if given. Keep its policy file until the result."""
+        self.conditions = list(setup.conditions) if setup else self.conditions
+        count = len(self._workers)
+        for index, worker in enumerate(self._workers):
+            # The workers take turns at the first episode, which is the slowest if it is filmed.
+            turns = enumerate(self.conditions, self.submissions)
+            share = {name: range((index - turn) % count, request.episodes, count) for turn, name in turns}
+            worker.submit("play", request, share, setup)
+        self._outstanding.append((request, self.conditions, setup))
+        self.submissions += 1
 
-    def result(self, wait: bool) -> list[Episode] | None:
-        """Return the episodes of the oldest outstanding request.
+    def is_ready(self) -> bool:
+        """Whether `result` would not wait for a worker. Raises what an episode raised."""
+        return self._receive(wait=False)
 
-        Returns None if there is no such request, or if it is unfinished and `wait` is false. Without
-        workers, this call plays the request, whatever `wait` is.
-
-        Raises:
-            UserError: a worker has died.
-            Exception: whatever the first episode that failed raised. The request is then dropped.
-        """
-        if not self._outstanding:
-            return None
-        if not self._workers:
-            return [self._play_here(job) for job in self._outstanding.popleft()]
-        for job in self._outstanding[0]:
-            while not job.done.is_set():
-                if not wait:
-                    return None
-                self._check()
-                self.check_workers()
-                job.done.wait(_CHECK_SECONDS)
-            if job.error:
-                break
-        return [self._collect(job) for job in self._outstanding.popleft()]
+    def result(self) -> Results:
+        """Return the oldest request's episodes. Raises what one raised, or `WorkerError` if a worker died."""
+        self._receive(wait=True)
+        request, conditions, setup = self._outstanding.popleft()
+        numbers = range(request.episodes)
+        if self._player:
+            self._played = self._player.play(request, dict.fromkeys(conditions, numbers), setup)
+        return {name: [self._played.pop((name, number)) for number in numbers] for name in conditions}
 
     def check_workers(self) -> None:
-        """Raise `UserError` if a worker has died."""
+        """Raise `WorkerError` if a worker has died."""
         for worker in self._workers:
             worker.check()
 
     def close(self) -> None:
         """Kill the workers, without waiting for outstanding requests, and release the environment."""
-        for _ in self._workers:
-            self._unclaimed.put(None)
         while self._workers:
-            self._workers.pop().kill()
-        self._outstanding.clear()
-        self._player.close()
+            self._workers.pop().close()
+        if self._player:
+            self._player.close()
 
-    def _play_here(self, job: Job) -> Episode:
-        self._player.prepare(job.setup)
-        return self._player.play(job.evaluation, job.request, job.number, self._check)
+    def _receive(self, wait: bool) -> bool:
+        """Take each worker's share of the oldest request, and return whether all have come."""
+        for worker in self._workers:
+            while worker.unanswered >= len(self._outstanding):
+                if not (wait or worker.is_ready()):
+                    return False
+                self._played |= worker.result(self._while_waiting) or {}  # None says that it is built
+        return True
 
-    def _collect(self, job: Job) -> Episode:
-        for warning in job.warnings:
-            if warning not in self._warned:  # every worker may give the same one
-                self._warned.add(warning)
-                log.warning(warning)
-        if job.error:
-            raise job.error
-        assert job.episode is not None
-        return job.episode
+    def _while_waiting(self) -> None:
+        self._check()
+        self.check_workers()

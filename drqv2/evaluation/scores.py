@@ -9,8 +9,7 @@ from typing import NotRequired, TypedDict
 
 from drqv2.errors import UserError
 from drqv2.runs.files import check_writable, replacing
-
-_RUN_FILES = ("train.csv", "eval.csv", "status.json", "config.yaml", "train.log")
+from drqv2.runs.folder import RunFolder
 
 
 class Row(TypedDict):
@@ -25,6 +24,7 @@ class Row(TypedDict):
     group: str
     train_seed: int
     success: NotRequired[float]  # 0 or 1, if the environment says
+    condition: str
 
 
 def check_destination(path: Path) -> None:
@@ -35,8 +35,10 @@ def check_destination(path: Path) -> None:
     if not path.is_file():
         raise UserError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
     path = path.resolve()
-    is_run_file = path.name in _RUN_FILES and (path.parent / ".hydra").is_dir()
-    if is_run_file or path.suffix in (".pt", ".segment") or path.parent.name == ".hydra":
+    runs = (RunFolder(parent) for parent in path.parents[:2])
+    if path.suffix in (".pt", ".segment") or any(
+        run.first_config.exists() and run.owns(path) for run in runs
+    ):
         raise UserError(f"the scores would overwrite a run's {path}; choose another out=FILE")
 
 
@@ -71,3 +73,8 @@ def summary(values: Sequence[float], unit: str) -> str:
         f"mean {mean:.1f} over {len(values)} {unit}s, deviation {deviation:.1f}, range {min(values):.1f} to "
         f"{max(values):.1f}, 95% interval {mean - half_width:.1f} to {mean + half_width:.1f}"
     )
+
+
+def spelled(path: Path) -> str:
+    """Put ./ before a relative path, so that it is not taken for a formula or a home folder."""
+    return str(path) if path.is_absolute() else f"./{path}"

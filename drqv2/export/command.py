@@ -7,10 +7,11 @@ from pathlib import Path
 from drqv2.config import rules
 from drqv2.config.arguments import Key, parse_keys
 from drqv2.errors import UserError
-from drqv2.evaluation.command import frame_rule
+from drqv2.evaluation.options import Frame
 from drqv2.runs.files import check_writable
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.upstream.episodes import write_episode
+from drqv2.validation import check
 from replay import SavedReplayError
 from replay.persistence.checkpoint import saved_episodes, saved_runs
 
@@ -20,7 +21,11 @@ _KEYS = {
     "run": Key(rules.path, None, "a run folder; for policy=, a snapshot or policy file too", True),
     "out": Key(rules.path, None, "the folder to write to (the run's buffer/)", True),
     "policy": Key(rules.path, None, "write the greedy policy instead: FILE.onnx or FILE.pt2", True),
-    "frame": Key(frame_rule, None, "which policy: a frame, best, final or latest (latest)"),
+    "frame": Key(
+        lambda key, value: check(Frame, value, key),
+        None,
+        "which policy: a frame, best, final or latest (latest)",
+    ),
 }
 
 

@@ -1,6 +1,7 @@
-"""Videos. An mp4's images stream to ffmpeg, which encodes in a process of its own."""
+"""Videos and pictures. An mp4's images stream to ffmpeg, which encodes in a process of its own."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -49,6 +50,14 @@ class Video:
         except Exception as error:
             self.give_up(error)
 
+    def film(self, render: Callable[[int], np.ndarray]) -> None:
+        """Add `render(VIDEO_SIZE)`, which is called only if the video is wanted."""
+        try:
+            if self.path:
+                self.add(render(VIDEO_SIZE))
+        except Exception as error:
+            self.give_up(error)
+
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
             self.finish()
@@ -79,6 +88,18 @@ class Video:
             if self.path:
                 _partial(self.path).unlink()
         self.path = self._writer = None
+
+
+def save_picture(path: Path, image: np.ndarray) -> None:
+    """Write a PNG file, with the cameras side by side. A failure is only warned of."""
+    import imageio.v2 as imageio
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        imageio.imwrite(_partial(path), np.hstack(np.dsplit(image, image.shape[2] // 3)))
+        _partial(path).replace(path)
+    except OSError as error:
+        log.warning(f"cannot write the picture {path}: {error.strerror}")
 
 
 def _partial(path: Path) -> Path:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import torch
 
 from drqv2.config import Config
-from drqv2.config.experiment import flatten
 from drqv2.envs import Renderer, choose_renderer
 from drqv2.errors import UserError
 from drqv2.resources.devices import find_device
+from drqv2.targets import target_nodes
 from replay.system.limits import usable_cpus
 
 log = logging.getLogger(__name__)
@@ -100,9 +100,8 @@ class Hardware:
 
 def unimportable_target(config: Config) -> str | None:
     """A `_target_` that evaluation needs and a worker cannot import, because it is in `__main__`."""
-    wrappers = {str(index): node for index, node in enumerate(config.eval_wrappers)}
-    nodes = flatten({"agent": config.agent, "env": config.env, **wrappers})
-    names = (str(value) for key, value in nodes.items() if key.endswith("_target_"))
+    nodes = target_nodes([config.agent, config.env, config.eval_wrappers, config.eval_conditions])
+    names = (str(node["_target_"]) for _, node in nodes)
     return next((name for name in names if name.startswith("__main__.")), None)
 
 

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import itertools
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +21,11 @@ log = logging.getLogger(__name__)
 
 MILESTONES = (100_000, 500_000, 1_000_000, 3_000_000, 30_000_000)  # frames whose policies are kept
 KINDS = ("train", "eval")  # of rows and videos
+
+
+def scores_picture(scores: Path, task: str, condition: str) -> Path:
+    """What the agent saw under a condition of the evaluate command's `out` file."""
+    return scores.with_name(f"{scores.stem}_conditions") / re.sub(r"\W", "_", task) / f"{condition}.png"
 
 
 @dataclass(frozen=True)

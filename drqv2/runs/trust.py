@@ -21,20 +21,6 @@ from drqv2.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-# Classes that run no other code and write no file, whatever their arguments. Each has its module's name too.
-_OWN_CLASSES = {
-    "drqv2.agent.agent": ("DrQV2Agent",),
-    "drqv2.agent.augmentation": ("RandomShift",),
-    "drqv2.agent.drm": ("DrMAgent",),
-    "drqv2.agent.networks": ("Encoder",),
-    "drqv2.envs.wrappers": ("ColorTint", "Wrapper"),
-}
-OWN_TARGETS = {"drqv2.DrQV2Agent"} | {
-    f"{prefix}.{name}"
-    for module, names in _OWN_CLASSES.items()
-    for prefix in (module, ".".join(module.split(".")[:2]))
-    for name in names
-}
 # These send data wherever their arguments say, but only training builds them.
 _OWN_TRACKERS = ("drqv2.loggers.services.Wandb", "drqv2.loggers.services.MLflow")
 _HARMLESS_KWARGS = ("render_mode", "camera_name")
@@ -88,7 +74,7 @@ def _code(values: Values, also_own: tuple[str, ...] = ()) -> list[tuple[str, Any
     """Return the name and the content of each setting that may run code other than this project's."""
     found: list[tuple[str, Any]] = []
     for key, node in list(targets.target_nodes(values)):
-        if key == "env" or str(node["_target_"]) not in {*OWN_TARGETS, *also_own}:
+        if key == "env" or not (node["_target_"] in also_own or targets.is_own_class(node["_target_"])):
             machine = ("device", "use_tb") if key == "agent" else ()  # a resume may change these
             found.append(
                 (f"{key}._target_={node['_target_']}", {k: node[k] for k in node if k not in machine})

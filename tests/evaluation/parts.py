@@ -1,22 +1,24 @@
 """Small agents, wrappers and pools for the tests of evaluation."""
 
+import itertools
 import os
 import random
 import signal
+import threading
 from functools import partial
 
 import numpy as np
 import torch
 
 from drqv2.envs import Wrapper, make_env
-from drqv2.evaluation import EvaluationPool, Setup
+from drqv2.evaluation.request import PLAIN, Setup
 
 
 class Gazer:
     """Acts on the image, so that a wrong image changes the return."""
 
-    def __init__(self, device="cpu", actions=1):
-        self.device, self.gain = device, torch.ones(actions)
+    def __init__(self):
+        self.gain = torch.ones(1)
 
     def act(self, obs, step, eval_mode):
         return np.sin(self.gain.numpy() * obs.sum())
@@ -26,6 +28,72 @@ class Gazer:
 
     def load_policy_state_dict(self, state):
         self.gain = state["gain"]
+
+
+class Smoother(Gazer):
+    """Remembers its last action."""
+
+    last = 0.0
+
+    def act(self, obs, step, eval_mode):
+        self.last = (self.last + super().act(obs, step, eval_mode)) / 2
+        return self.last
+
+
+class LockedSmoother(Smoother):
+    """Cannot be copied."""
+
+    def __init__(self):
+        super().__init__()
+        self.lock = threading.Lock()
+
+
+class Heavier(Wrapper):
+    """Scales the masses `when` it is built, at each reset, or at each episode's first step."""
+
+    def __init__(self, env, when):
+        super().__init__(env)
+        self.when = when
+        self.scale("built")
+
+    def scale(self, moment):
+        if moment == self.when:
+            self.physics.model.body_mass[:] *= 3
+
+    def begin_episode(self):
+        self.is_first = True
+        self.scale("reset")
+
+    def step(self, action):
+        if self.is_first:
+            self.scale("step")
+        self.is_first = False
+        return super().step(action)
+
+
+class HiddenCount(Wrapper):
+    """Pays for each reset so far, and counts them where no `state_dict` can look."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.count = itertools.count().__next__
+
+    def reset(self):
+        self.pay = self.count()
+        return super().reset()
+
+    def observe(self, step):
+        return step._replace(reward=self.pay)
+
+
+class Blind(Wrapper):
+    def observe(self, step):
+        return step._replace(frame=np.full_like(step.frame, 200))
+
+
+class Succeeding(Wrapper):
+    def observe(self, step):
+        return step._replace(extras={**step.extras, "success": np.float32(1)})
 
 
 class Noisy(Wrapper):
@@ -79,11 +147,8 @@ class Accident(Wrapper):
         return step._replace(reward=np.nan) if self.what == "nan" else step
 
 
-def small_setup(*wrappers, task="cartpole_swingup", make_agent=Gazer, skip_diverged=False):
-    """Episodes of three steps."""
-    settings = {"seed": 1, "action_repeat": 2, "image_size": 16, "episode_frames": 6, "wrappers": wrappers}
-    return Setup(make_agent, partial(make_env, task, **settings), 3, 1, skip_diverged)
-
-
-def make_pool(setup, workers, **options):
-    return EvaluationPool(**setup._asdict(), workers=workers, **{"device": "cpu"} | options)
+def small_setup(*wrappers, make_agent=Gazer, skip_diverged=False, **conditions):
+    """Episodes of three steps. Each of `conditions` is one more wrapper."""
+    make = partial(make_env, "cartpole_swingup", seed=1, action_repeat=2, image_size=16, episode_frames=6)
+    factories = {name: partial(make, wrappers=(*wrappers, each)) for name, each in conditions.items()}
+    return Setup(make_agent, {PLAIN: partial(make, wrappers=wrappers), **factories}, 3, 1, skip_diverged)

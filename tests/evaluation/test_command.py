@@ -1,8 +1,6 @@
 import csv
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import imageio.v2 as imageio
@@ -11,10 +9,11 @@ import pytest
 import torch
 
 import drqv2
+from drqv2 import cli
 from drqv2.errors import UserError
 from drqv2.evaluation.command import main
 from drqv2.evaluation.scores import summary
-from tests.training.runs import ROOT, results, snapshot
+from tests.training.runs import results, snapshot
 
 
 def evaluated(tmp_path, *arguments):
@@ -28,21 +27,19 @@ def copy(straight, tmp_path):
     return shutil.copytree(straight, tmp_path / 'runs/=1,"a" b', symlinks=True)
 
 
-@pytest.mark.slow
-def test_the_script_scores_and_films_a_run(straight, tmp_path):
-    arguments = [
-        sys.executable,
-        ROOT / "scripts/evaluate.py",
-        f"snapshot={straight}",
-        "episodes=3",
-        "video=gif",
-    ]
-    result = subprocess.run([*arguments, "out=a/b.csv"], cwd=tmp_path, capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert "cartpole_balance at frame 160" in result.stdout and "95% interval" in result.stdout
+def test_the_command_scores_and_films_a_run(straight, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match=r"^0$"):
+        cli.evaluate([f"snapshot={straight}", "episodes=3", "video=gif", "out=a/b.csv"])
+    printed = capsys.readouterr()
+    assert (
+        "cartpole_balance at frame 160" in printed.out and "95% interval" in printed.out and not printed.err
+    )
     header, *rows = (tmp_path / "a/b.csv").read_text().splitlines()
-    assert header == "snapshot,task,frame,seed,episode,episode_reward,group,train_seed" and len(rows) == 3
+    assert header == "snapshot,task,frame,seed,episode,episode_reward,group,train_seed,condition"
+    assert len(rows) == 3 and all(row.endswith(",plain") for row in rows)
     assert imageio.mimread(tmp_path / "cartpole_balance_160.gif")[0].shape[:2] == (256, 256)
+    assert [path.name for path in Path("a").iterdir()] == ["b.csv"]
 
 
 def test_it_repeats_the_runs_own_evaluation_from_any_of_its_files(straight, tmp_path):
@@ -124,6 +121,9 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, write, message):
         ("episode=3", "try episodes"),
         ("frame=7", "no policy for frame=7; it has those of"),
         ("task=walker_walk", "has 6 actions"),
+        ("frame=newest", "frame must be all or best or final or latest"),
+        ("eval_conditions=[colour_hard]", "color_hard"),
+        ("eval_conditions=[color_hard,color_hard]", "twice"),
         ("video=avi", "video must be"),
         ("out=/dev/null/x.csv", "cannot write"),
         ("snapshot=nowhere", "does not exist"),
@@ -164,7 +164,6 @@ def test_upstreams_policy_acts_with_the_bits_of_plain_convolutions(reference):
     assert np.array_equal(policy(obs), policy.agent.actor(h.flatten(1))[0].numpy())
 
 
-@pytest.mark.slow
 def test_a_policy_is_scored_under_conditions_that_it_never_saw(straight):
     def score(**conditions):
         return drqv2.evaluate(straight, episodes=1, **conditions)[0]["episode_reward"]
@@ -177,7 +176,6 @@ def test_a_policy_is_scored_under_conditions_that_it_never_saw(straight):
 
 
 @pytest.mark.parametrize("name", ["eval.csv", "snapshot.pt", ".hydra/config.yaml", "replay/*.segment"])
-@pytest.mark.slow
 def test_scores_replace_no_file_of_a_run(straight, name):
     with pytest.raises(UserError, match="would overwrite"):
         drqv2.evaluate(straight, out=next(straight.glob(name)))

@@ -23,7 +23,8 @@ from drqv2.build.agent import make_agent
 from drqv2.build.environment import make_environment
 from drqv2.config import Config, compose
 from drqv2.envs import action_size
-from drqv2.evaluation import EvaluationPool, Request
+from drqv2.evaluation.pool import EvaluationPool
+from drqv2.evaluation.request import Request, Setup
 from drqv2.resources.hardware import Hardware
 
 SCRIPTS = Path(__file__).resolve().parents[1]
@@ -153,13 +154,12 @@ def pipeline(overrides: list[str], baseline: bool) -> Figures:
 def evaluation(overrides: list[str], baseline: bool) -> Figures:
     """Seconds for an evaluation of ten episodes of 100 frames, with one worker or two."""
     config, device = prepare([*overrides, "episode_frames=100"])
-    makers = partial(make_agent, config), partial(make_environment, config, for_training=False)
-    options = {"frame_stack": config.frame_stack, "device": device, "seed": 1, "skip_diverged": False}
-    with closing(EvaluationPool(*makers, workers=1 if baseline else 2, **options)) as pool:
+    setup = Setup.from_config(config, partial(make_agent, config, "cpu"))
+    with closing(EvaluationPool(setup, 1 if baseline else 2, torch.device(device).index)) as pool:
         for episodes in (2, 10):  # the first waits for the workers to start
             start = perf_counter()
             pool.submit(Request(None, 0, episodes, seed=1))
-            pool.result(wait=True)
+            pool.result()
         return {"evaluation": perf_counter() - start}
 
 
