@@ -1,6 +1,7 @@
 """SIGKILL a training run at random moments, half of them aimed at a save, and check that nothing changes.
 
-A killed run is resumed until it finishes. It must end with the weights, losses and returns of one left alone.
+Its episodes are of uneven lengths. A killed run is resumed until it finishes, and must end with the weights,
+losses and returns of one left alone.
 """
 
 import argparse
@@ -18,18 +19,18 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from drqv2.runs.status import read_status
-from tests.training.runs import assert_same_run, run
+from tests.training.runs import assert_same_run, run, wrapped_in
 
-# The tests' tiny run, made longer, with a worker and a snapshot after every episode.
-SETTINGS = ("num_train_frames=600", "replay_buffer_num_workers=1", "snapshot.every_frames=20")
+# The tests' tiny run, made longer, with a worker and a snapshot every seven steps.
+SETTINGS = ("num_train_frames=600", "replay_buffer_num_workers=1", "snapshot.every_frames=14")
 
 
-def start(folder: Path) -> int:
+def start(folder: Path, overrides: list[str]) -> int:
     """Fork, which saves importing torch for every kill. This process never renders, so that is safe."""
     if pid := os.fork():
         return pid
     try:
-        run(folder, *SETTINGS)
+        run(folder, *SETTINGS, wrapped_in("Uneven"), *overrides)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
@@ -46,9 +47,9 @@ def is_saving(folder: Path, since: float) -> bool:
     return False
 
 
-def live(folder: Path, delay: float = math.inf, aim_at_save: bool = False) -> str:
+def live(folder: Path, overrides: list[str], delay: float = math.inf, aim_at_save: bool = False) -> str:
     """Kill the run `delay` seconds after it has begun, or in its next save after that. Says how it ended."""
-    born, pid, deadline = time.time(), start(folder), None
+    born, pid, deadline = time.time(), start(folder, overrides), None
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         if deadline is None and read_status(folder).get("pid") == pid:
             deadline = time.monotonic() + delay
@@ -63,14 +64,15 @@ def live(folder: Path, delay: float = math.inf, aim_at_save: bool = False) -> st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as num_envs=3")
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", type=Path, help="where to keep the runs (default: a temporary folder)")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     root = arguments.folder or Path(tempfile.mkdtemp(prefix="crash-test-"))
     chance, kills, runs = random.Random(arguments.seed), Counter[str](), 0
 
-    live(root / "straight")
+    live(root / "straight", arguments.overrides)
     seconds = (
         read_status(root / "straight")["updated_at"] - (root / "straight" / "config.yaml").stat().st_mtime
     )
@@ -78,12 +80,17 @@ def main() -> None:
         runs += 1
         folder = root / f"killed-{runs}"
         while kills.total() < arguments.kills:
-            ending = live(folder, chance.uniform(0, 0.6 * seconds), aim_at_save=kills.total() % 2 == 0)
+            ending = live(
+                folder,
+                arguments.overrides,
+                chance.uniform(0, 0.6 * seconds),
+                aim_at_save=kills.total() % 2 == 0,
+            )
             if ending == "finished":
                 break
             kills[ending] += 1
         else:
-            live(folder)
+            live(folder, arguments.overrides)
         assert_same_run(root / "straight", folder)
     print(f"{kills.total()} kills, {kills['inside a save']} inside a save, over {runs} runs in {root}:")
     print("every one resumed, and ended with the same weights, losses and returns.")
