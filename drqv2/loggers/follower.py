@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -48,10 +49,10 @@ class Follower:
             run = replace(run, id=f"{run.id}-{self._number}", name=f"{run.name}-{self._number}")
         self._tracker = tracker_factory(node)(run)
         self._figures: Row = {}
-        self._offsets = dict.fromkeys(KINDS, (0, b""))  # where to read on, and the bytes before that place
 
-    def send(self, last_frame: float) -> None:
-        """Send the rows up to `last_frame`, their videos, and the run's latest figures."""
+    def send(self, last_frame: float) -> float:
+        """Send the rows up to `last_frame`, their videos and the latest figures. Returns the CPU seconds."""
+        start = time.process_time()
         for kind in KINDS:
             self._send_rows(kind, last_frame)
             self._send_videos(kind)
@@ -60,11 +61,12 @@ class Follower:
         if figures != self._figures and hasattr(self._tracker, "latest"):
             self._tracker.latest(figures)
         self._figures = figures
+        return time.process_time() - start
 
     def close(self, last_frame: float, state: str) -> None:
         self.send(last_frame)
         self._tracker.close(state)
-        del self._tracker  # closes any file that it holds: the process is killed next
+        del self._tracker  # flushes any file that it holds, before the process is killed
 
     @property
     def _number(self) -> int:
@@ -73,27 +75,20 @@ class Follower:
     def _holds_what_was_sent(self, kind: str, snapshot_frame: float) -> bool:
         if kind not in self._sent:
             return True
-        last = next(
-            (row for row in read_rows(self._folder.table(kind)) if row["frame"] == self._sent[kind]), None
-        )
+        rows = read_rows(self._folder.table(kind))
+        last = next((row for row in rows if row["frame"] == self._sent[kind]), None)
         if last is None or last["frame"] > snapshot_frame:
             return False
         return self._sent.get(f"{kind}_row") in (None, _fingerprint(last))
 
     def _send_rows(self, kind: str, last_frame: float) -> None:
-        path, (offset, before) = self._folder.table(kind), self._offsets[kind]
-        with open_sheet(path) as sheet:
-            if _bytes_before(path, offset) == before:  # else the file has been rewritten
-                sheet.seek(offset)
-            offset = sheet.offset
+        earlier = self._sent.get(kind, -1)
+        with open_sheet(self._folder.table(kind)) as sheet:
             for _, row in sheet:
-                if sheet.unfinished or row.get("frame", 0) > last_frame:
-                    break
-                if row and row["frame"] > self._sent.get(kind, -1):
+                if row and earlier < row["frame"] <= last_frame and not sheet.unfinished:
                     self._tracker.log(kind, row)
-                    self._note(**{kind: row["frame"], f"{kind}_row": _fingerprint(row)})
-                offset = sheet.offset
-            self._offsets[kind] = offset, _bytes_before(path, offset)
+                    if row["frame"] >= self._sent.get(kind, -1):  # the user may have sorted the file
+                        self._note(**{kind: row["frame"], f"{kind}_row": _fingerprint(row)})
 
     def _send_videos(self, kind: str) -> None:
         """Evaluations finish in any order, so a video waits for its row."""
@@ -117,10 +112,3 @@ class Follower:
 def _fingerprint(row: Row) -> str:
     """Tells a row from a later start's at the same frame, even after a spreadsheet has rounded it."""
     return f"{row.get('total_time', 0):.2f} {row.get('episode_reward', 0):.2f}"
-
-
-def _bytes_before(path: Path, offset: int) -> bytes:
-    if not (offset and path.exists()):
-        return b""
-    with path.open("rb") as file:
-        return os.pread(file.fileno(), min(offset, 4096), max(0, offset - 4096))

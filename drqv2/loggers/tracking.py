@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 CLOSE_SECONDS = 60
 _SEND_EVERY_SECONDS = 5
+_CPU_SHARE = 0.02  # each send reads the whole log, so a long log is sent less often
 _NAMED = {"wandb": "drqv2.loggers.services.Wandb", "mlflow": "drqv2.loggers.services.MLflow"}
 
 
@@ -101,7 +102,7 @@ class Tracking:
         self._next_send = time.monotonic() + _SEND_EVERY_SECONDS
         if child.is_ready():
             with self._giving_up_on_failure(child):
-                child.result()
+                self._next_send += (child.result() or 0) / _CPU_SHARE
                 child.submit("send", self._snapshot_frame())
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -131,4 +132,4 @@ class Tracking:
             with suppress(OSError), path.open("a") as file:
                 file.writelines(getattr(error, "__notes__", ()))  # the traceback in its process
             cause = textwrap.shorten(f"{type(error).__name__}: {error}", width=300)
-            log.warning(f"{self._name} is incomplete, and the CSV files are not: {cause} ({path})")
+            log.warning(f"{self._name} has stopped and lacks rows; the CSV files have all: {cause} ({path})")

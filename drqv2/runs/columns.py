@@ -1,22 +1,24 @@
 """The columns of train.csv and eval.csv, and the ways in which people spell their names and numbers."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 
 PHASES = ("env", "act", "replay", "update", "eval", "save")
-RESULTS = ("frame", "episode_reward", "success")  # a condition's columns begin with the last two
+RESULTS = ("episode_reward", "success")  # a condition's columns are these with `_NAME` added
 _MEMORY = (
     "rss pss tree_rss envs_rss gpu gpu_used workers_private evaluator_private replay_reserved replay_used"
 )
 _OWN_COLUMNS = (
     *RESULTS,
-    *("step", "fps", "buffer_size", "episode", "episode_length", "diverged_episodes", "total_time"),
+    *("frame", "step", "fps", "buffer_size", "episode", "episode_length", "diverged_episodes", "total_time"),
     *("batch_reward", "critic_target_q", "critic_q1", "critic_q2", "critic_loss"),
     *("actor_loss", "actor_logprob", "actor_ent"),
     *(f"{phase}_time" for phase in PHASES),
     *(f"{name}_mb" for name in _MEMORY.split()),
 )
-_BY_LETTERS = {name.replace("_", ""): name for name in (*_OWN_COLUMNS, "seed", "hour")}  # published curves
+# With the columns of score files and of the published curves.
+_KNOWN_COLUMNS = (*_OWN_COLUMNS, "snapshot", "task", "condition", "train_seed", "seed", "hour")
 _NUMBER_BY_DECIMAL_MARK = {
     mark: re.compile(
         rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{group}'\u2019\s]\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?"
@@ -25,9 +27,17 @@ _NUMBER_BY_DECIMAL_MARK = {
 }
 
 
-def is_own_column(name: str) -> bool:
+def letters(name: str) -> str:
+    """Return what is left of a name without its case and separators."""
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def is_own_column(name: str, header: Collection[str] = ()) -> bool:
     """Whether the trainer writes this column, so that it must hold numbers."""
-    return name in _OWN_COLUMNS
+    is_condition = name.startswith("episode_reward_") or (
+        name.startswith("success_") and name.replace("success", "episode_reward", 1) in header
+    )
+    return is_condition or name in _OWN_COLUMNS
 
 
 def column_names(header: list[str]) -> list[str]:
@@ -37,9 +47,12 @@ def column_names(header: list[str]) -> list[str]:
 
 
 def _own_spelling(name: str) -> str:
-    words = re.sub(r"[\s_-]+", "_", name.lower())
-    is_condition = words.startswith(("episode_reward_", "success_"))
-    return _BY_LETTERS.get(words.replace("_", ""), words if is_condition else name)
+    if known := [column for column in _KNOWN_COLUMNS if letters(column) == letters(name)]:
+        return known[0]
+    if name.startswith(("episode_reward_", "success_")):  # a condition's name keeps its case
+        return name
+    words = re.sub(r"[\s_-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    return words if words.startswith(("episode_reward_", "success_")) else name
 
 
 def readings(cell: str, delimiter: str) -> dict[str, str]:

@@ -1,10 +1,12 @@
 """Reads train.csv and eval.csv row by row, while they are written or after a spreadsheet has saved them."""
 
 import csv
+import io
 import itertools
 import math
 import pickle
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
@@ -34,8 +36,8 @@ def read_table(path: str | Path) -> list[Row]:
 
 
 def check_table(path: Path) -> None:
-    for _ in read_rows(path):
-        pass
+    """Raise `UserError` if the file cannot be read."""
+    deque(read_rows(path), maxlen=0)
 
 
 def read_later(path: Path) -> Callable[[], list[Row]]:
@@ -52,8 +54,15 @@ def _unpickled(batches: list[bytes]) -> list[Row]:
 
 @contextmanager
 def open_sheet(path: Path) -> Iterator["Sheet"]:
-    with _open_text(path) as file:
-        yield Sheet(path, file)
+    try:
+        file = path.open(encoding="utf-8", newline="") if path.exists() else io.StringIO()
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        with file:
+            yield Sheet(path, file)
+    except UnicodeDecodeError:
+        raise UserError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
 
 
 class Line(NamedTuple):
@@ -67,27 +76,21 @@ class Sheet:
     Attributes:
         preamble: A byte-order mark and any lines above the header.
         header: As it is spelled in the file.
-        offset: The number of bytes that have been read.
+        names: What the header's cells stand for.
         unfinished: A last line that may be half-written, once it has been reached.
     """
 
-    def __init__(self, path: Path, file: TextIO | None) -> None:
-        self.preamble, self.header, self.offset, self.unfinished = "", list[str](), 0, ""
+    def __init__(self, path: Path, file: TextIO) -> None:
+        self.preamble, self.unfinished = "", ""
         self._path, self._file, self._delimiter = path, file, ","
         self._line, self._line_number = "", 0
-        # Read before the rows: a run that was done then has no row under way.
-        self._may_be_torn = read_status(path.parent).get("state", "done") != "done"
-        if self._find_header():
-            self.header = next(self._records(self._line))[1]
-        self._names = column_names(self.header)
-        own = [name for name in self._names if is_own_column(name)]
-        if twice := [name for name in own if own.count(name) > 1]:
+        # Read before the rows: a run that had ended by then has no row under way.
+        self._may_be_torn = read_status(path.parent).get("state") not in (None, "done", "interrupted")
+        self.header = next(self._records(self._line))[1] if self._find_header() else []
+        self.names = column_names(self.header)
+        self._own = [name for name in self.names if is_own_column(name, self.names)]
+        if twice := [name for name in self._own if self._own.count(name) > 1]:
             raise UserError(f"{path} has two columns named {twice[0]!r}")
-
-    def seek(self, offset: int) -> None:
-        """Go on from an `offset` that an earlier sheet of this file had reached."""
-        if self._file and offset > self.offset:
-            self.offset = self._file.seek(offset)
 
     def __iter__(self) -> Iterator[Line]:
         width = fewest = len(self.header)
@@ -110,12 +113,12 @@ class Sheet:
         if not (is_short or (self._may_be_torn and could_be_cut)):
             return True
         self.unfinished, cells[-1] = self._line, ""
-        return not is_short and not "".join(self._names[len(cells) - 1 :][:1]).startswith(RESULTS)
+        last_column = self.names[min(len(cells), len(self.names)) - 1]
+        return not is_short and not last_column.startswith(("frame", *RESULTS))
 
     def _lines(self) -> Iterator[str]:
-        while self._file and (line := self._file.readline().rstrip("\0")):  # a power cut can leave zeros
+        while line := self._file.readline().rstrip("\0"):  # a power cut can leave zeros
             self._line, self._line_number = line, self._line_number + 1
-            self.offset += len(line.encode())
             yield line
             if not line.endswith(("\n", "\r")):
                 return  # the rest of it may have been written since
@@ -157,19 +160,19 @@ class Sheet:
         row = None
         if self._delimiter == ",":
             with suppress(ValueError):  # as the trainer writes it
-                row = {name: float(cell) for name, cell in zip(self._names, cells, strict=True) if cell}
+                row = {name: float(cell) for name, cell in zip(self.names, cells, strict=True) if cell}
         if row is None:
             row = dict(self._respell(number, cells))
         row.pop("", None)
         if math.isfinite(row.get("frame", math.nan)):
             return row
-        if any(map(is_own_column, row)):
+        if any(name in self._own for name in row):
             raise UserError(f"{self._path}, line {number}: the row has no frame")
         return {}
 
     def _respell(self, number: int, cells: list[str]) -> Iterator[tuple[str, float]]:
         """Yield each name and number, and rewrite in `cells` those that `float` would misread."""
-        for index, (name, cell) in enumerate(zip(self._names, cells, strict=True)):
+        for index, (name, cell) in enumerate(zip(self.names, cells, strict=True)):
             if not name or (text := cell.strip().lower()) in _NO_VALUE:
                 continue
             found = readings(text, self._delimiter)
@@ -179,7 +182,7 @@ class Sheet:
             if len(spellings) == 1:
                 cells[index] = spelling if (spelling := spellings.pop()) != text else cell
                 yield name, float(spelling)
-            elif is_own_column(name) or (spellings and name.startswith(RESULTS)):
+            elif name in self._own:
                 cause = f"is {text!r}, which is not a number"
                 if spellings:
                     cause = f"{text!r} could be {found['.']} or {found[',']}; "
@@ -188,28 +191,11 @@ class Sheet:
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
-        """Those of the numbers in the file that can be read in one way only."""
-        own, marks = [is_own_column(name) for name in self._names], set[str]()
+        """The decimal marks of the file's unambiguous numbers."""
+        own, marks = [name in self._own for name in self.names], set[str]()
         with open_sheet(self._path) as again:
             for _, cells in again._records():
                 for cell in itertools.compress(cells, own):
                     if len(found := readings(cell.strip().lower(), self._delimiter)) == 1:
                         marks.update(found)
         return marks
-
-
-@contextmanager
-def _open_text(path: Path) -> Iterator[TextIO | None]:
-    try:
-        file = path.open(encoding="utf-8", newline="")
-    except FileNotFoundError:
-        file = None
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    try:
-        yield file
-    except UnicodeDecodeError:
-        raise UserError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
-    finally:
-        if file:
-            file.close()

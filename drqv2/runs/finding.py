@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-_RUN_FILES = {"status.json", "train.csv", "eval.csv"}
+from drqv2.runs.folder import RunFolder
 
 
 def find_runs(root: Path, also: Collection[str] = ()) -> list[Path]:
@@ -15,17 +15,15 @@ def find_runs(root: Path, also: Collection[str] = ()) -> list[Path]:
     marks a run too.
     """
     runs, seen = [], set()
-    for name, children, files in os.walk(root, followlinks=True):
+    for name, children, _ in os.walk(root, followlinks=True):
         folder = Path(name)
         if folder.resolve() in seen:
             children.clear()
             continue
         seen.add(folder.resolve())
-        if (
-            _RUN_FILES.intersection(files)
-            or set(also).intersection(files + children)
-            or (".hydra" in children and (folder / ".hydra/config.yaml").is_file())
-        ):
+        run = RunFolder(folder)
+        signs = run.status, run.first_config, *run.tables, *(folder / each for each in also)
+        if any(map(os.path.exists, signs)):
             runs.append(folder)
         # Real folders come first, so that a link such as `latest` does not lend a run its name.
         visible = (child for child in children if not child.startswith("."))

@@ -49,7 +49,7 @@ def test_every_spelling_gives_the_same_rows(tmp_path, content):
     assert read_table(saved(tmp_path, content)) == ROWS
 
 
-@pytest.mark.parametrize("state", ["running", "failed", "interrupted"])
+@pytest.mark.parametrize("state", ["running", "failed"])
 @pytest.mark.parametrize("name", ["pss_mb", "a,b", "a;b", "a\tb", "success", "episode_reward_dark"])
 def test_a_file_cut_anywhere_gives_no_wrong_number(tmp_path, name, state):
     whole = PLAIN.replace("pss_mb", f'"{name}"')
@@ -65,8 +65,9 @@ def test_a_file_cut_anywhere_gives_no_wrong_number(tmp_path, name, state):
         assert bool(sheet.unfinished) == (text[-1:] not in "\n")
 
 
-def test_a_finished_runs_last_row_needs_no_line_end(tmp_path):
-    path = saved(tmp_path, "frame,episode_reward\n0,3.24\n100,1.48", "done")
+@pytest.mark.parametrize("state", ["done", "interrupted", None])
+def test_an_ended_runs_last_row_needs_no_line_end(tmp_path, state):
+    path = saved(tmp_path, "frame,episode_reward\n0,3.24\n100,1.48", state)
     assert read_table(path)[-1] == {"frame": 100, "episode_reward": 1.48}
 
 
@@ -74,8 +75,18 @@ def test_a_finished_runs_last_row_needs_no_line_end(tmp_path):
     "name", ["success", "diverged_episodes", "gpu_used_mb", "episode_reward_color_hard", "success_color_hard"]
 )
 def test_a_known_column_may_have_any_case_and_spaces(tmp_path, name):
-    for spelling in (name.title(), name.upper(), f" {name.replace('_', ' ').capitalize()} "):
+    for spelling in (
+        name.title(),
+        name.title().replace("_", ""),
+        name.upper(),
+        f" {name.replace('_', ' ').capitalize()} ",
+    ):
         assert read_table(saved(tmp_path, f"Frame,{spelling}\n0,0.5\n")) == [{"frame": 0, name: 0.5}]
+
+
+def test_a_conditions_name_stays_as_it_was_typed(tmp_path):
+    row = {"frame": 0, "episode_reward_Low-Light": 1, "success_Low-Light": 1}
+    assert read_table(saved(tmp_path, f"{','.join(row)},Success criteria\n0,1,1,none yet\n")) == [row]
 
 
 def test_rows_that_are_read_later_are_those_of_now(tmp_path):
@@ -106,6 +117,7 @@ def test_a_missing_file_has_no_rows(tmp_path):
         (PLAIN + "20000,3,5,1432,75\n", "line 4: 5 cells under 3"),
         (PLAIN + ",3,\n", "line 4: the row has no frame"),
         ("frame;episode_reward_dark\n0;1.234\n", "could be 1.234 or 1234"),
+        ("frame,episode_reward_dark\n0,#REF!\n", "line 2: episode_reward_dark is '#ref!'"),
         ("frame,Success\n0,yes\n", "line 2: success is 'yes'"),
         ("a,b\n1,2\n", "no header with a 'frame'"),
         ("frame,fps,fps\n1,2,3\n", "two columns named 'fps'"),
