@@ -2,26 +2,28 @@
 
 import argparse
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from drqv2.analysis.figures import save_figures
 from drqv2.analysis.groups import find_group, group_runs, matching_groups
 from drqv2.analysis.page import render_page
 from drqv2.analysis.published import read_published_curves, read_published_table
-from drqv2.analysis.runs import find_run_folders, has_started, read_run
+from drqv2.analysis.runs import has_started, read_run
+from drqv2.analysis.scores import Scores, find_score_files, read_scores
 from drqv2.analysis.study import Study
 from drqv2.analysis.tables import build_tables, write_csv
 from drqv2.errors import UserError
+from drqv2.runs.finding import find_runs
+from drqv2.runs.folder import MILESTONES, RunFolder
 
 log = logging.getLogger(__name__)
-
-DEFAULT_FRAMES = [100_000, 500_000, 1_000_000, 3_000_000, 30_000_000]
 
 
 def main(argv: list[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    frames = _frame_counts(arguments.frames) if arguments.frames is not None else DEFAULT_FRAMES
+    frames = _frame_counts(arguments.frames) if arguments.frames is not None else MILESTONES
     study = load_study(arguments.folders, arguments.reference, arguments.baseline, arguments.group)
     try:
         page = write_report(study, frames, arguments.out)
@@ -30,7 +32,7 @@ def main(argv: list[str] | None = None) -> int:
     for (task, group), verdict in study.verdicts.items():
         where = f" at {verdict.comparison.frame:,} frames" if verdict.comparison else ""
         print(f"{task}, {group.name}{where}: {verdict.outcome}{', early' * verdict.is_early}")
-    if marked := {run for (_, run), marks in study.marks.items() if marks}:
+    if marked := study.marked_runs:
         print(f"{len(marked)} of {len(study.runs)} runs are marked; runs.csv says why")
     print(f"Wrote {page}")
     return 0
@@ -39,29 +41,40 @@ def main(argv: list[str] | None = None) -> int:
 def load_study(
     roots: list[Path], reference: Path | None = None, baseline: str | None = None, chosen: Sequence[str] = ()
 ) -> Study:
-    """Read the runs under `roots`. With `chosen`, keep only the groups that match, and the baseline."""
+    """Read the runs and scores at `roots`. With `chosen`, keep the groups that match, and the baseline."""
     published = read_published_table() | (read_published_curves(reference) if reference else {})
-    folders = find_run_folders(roots)
-    queued = [folder for folder in folders if not has_started(folder)]
-    runs, unreadable = [], {}
-    for folder in (folder for folder in folders if folder not in queued):
+    left_out: dict[Path, str] = {}
+
+    @contextmanager
+    def leaving_out(path: Path) -> Iterator[None]:
         try:
-            runs.append(read_run(folder))
+            yield
         except (UserError, OSError) as error:
-            unreadable[folder] = str(error)
+            left_out[path] = str(error)
+
+    folders, runs = _find_run_folders(roots), []
+    queued = [folder.path for folder in folders if not has_started(folder)]
+    for folder in filter(has_started, folders):
+        with leaving_out(folder.path):
+            runs.append(read_run(folder))
     if not runs:
-        raise UserError(next(iter(unreadable.values()), f"none of the {len(folders)} runs has started"))
-    for folder, reason in unreadable.items():
-        log.warning(f"{folder} is left out: {reason}")
+        raise UserError(next(iter(left_out.values()), f"none of the {len(folders)} runs has started"))
+    scores = Scores(runs)
+    files = list({path.resolve(): path for root in roots for path in find_score_files(root)}.values())
+    for path in files:
+        with leaving_out(path):
+            scores.add(read_scores(path))
+    for path, reason in left_out.items():
+        log.warning(f"{path} is left out: {reason}")
 
     groups = group_runs(runs)
     base = None if baseline is None else find_group(groups, baseline)
     kept = {group for choice in chosen for group in matching_groups(groups, choice)}
     groups = [group for group in groups if not chosen or group in kept or group is base]
-    return Study(groups, published, base, queued, unreadable)
+    return Study(groups, published, base, queued, left_out, files, scores.evaluations())
 
 
-def write_report(study: Study, frames: list[int], folder: Path) -> Path:
+def write_report(study: Study, frames: Sequence[int], folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     tables = build_tables(study, frames)
     for name, rows in tables.items():
@@ -70,6 +83,24 @@ def write_report(study: Study, frames: list[int], folder: Path) -> Path:
     page = folder / "report.html"
     page.write_text(html, encoding="utf-8", errors="replace")
     return page
+
+
+def _find_run_folders(roots: list[Path]) -> list[RunFolder]:
+    """Every run at or under the roots, once. A score file stands for the runs that it names."""
+    found: list[Path] = []
+    for root in roots:
+        if root.is_file():
+            named = dict.fromkeys(episode.folder for episode in read_scores(root))
+            found += [folder for folder in named if has_started(RunFolder(folder))]
+        elif not root.is_dir():
+            raise UserError(f"{root} is not a folder or a file of scores")
+        elif folders := find_runs(root):
+            found += folders
+        elif not any(find_score_files(root)):
+            raise UserError(f"no run folders under {root}")
+    if not found:
+        raise UserError("the runs that these scores name are not here; give their folder too")
+    return [RunFolder(folder) for folder in {folder.resolve(): folder for folder in found}.values()]
 
 
 def _frame_counts(text: str) -> list[int]:
@@ -91,7 +122,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="drqv2-report", description="Report on runs, and compare them with the published results."
     )
     add = parser.add_argument
-    add("folders", nargs="+", type=Path, metavar="DIR", help="a run folder, or any folder above some")
+    add("folders", nargs="+", type=Path, metavar="PATH", help="runs, folders above them, or scores")
     add("--out", type=Path, default=Path("report"), metavar="DIR", help="where to write (default: report)")
     add(
         "--baseline",

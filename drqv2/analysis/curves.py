@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from drqv2.analysis.estimates import Estimate, mean_interval, summarise
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,14 @@ class Curve:
 Seeds = Sequence[Sequence[Curve]]  # per seed, its curves: more than one if the seed was run again
 
 
+def by_seed(pairs: Iterable[tuple[object, T]]) -> list[list[T]]:
+    """Collect the values of each seed."""
+    seeds: dict[object, list[T]] = {}
+    for seed, value in pairs:
+        seeds.setdefault(seed, []).append(value)
+    return list(seeds.values())
+
+
 def values_at(seeds: Seeds, x: float) -> list[float]:
     """A value per seed that covers x. Repeats of a seed are not independent, so they count as their mean."""
     found = [[value for curve in repeats if (value := curve.at(x)) is not None] for repeats in seeds]
@@ -54,7 +65,7 @@ def common_end(seeds: Seeds, at_least: float = 1) -> float | None:
 
 def band(seeds: Seeds, most_points: int = 300, fewest_seeds: int = 2) -> np.ndarray:
     """Four rows: x, the mean of the seeds that cover it, and its interval's ends if `fewest_seeds` do."""
-    grid = np.unique(np.concatenate([curve.x for repeats in seeds for curve in repeats]))
+    grid = np.unique([x for repeats in seeds for curve in repeats for x in curve.x])
     if len(grid) > most_points:
         grid = grid[np.linspace(0, len(grid) - 1, most_points).round().astype(int)]
     samples = [summarise(values_at(seeds, x)) for x in grid]

@@ -2,18 +2,21 @@
 
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
 
+from drqv2.analysis.curves import Seeds, band
 from drqv2.analysis.groups import Group
 from drqv2.analysis.study import Study
 
 COLUMN_WIDTH, TEXT_WIDTH = 3.25, 6.75  # inches, in a two-column paper
+FEWEST_SEEDS_FOR_A_BAND = 5
 GREY = "#4a4f57"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
 STYLE: Any = {
@@ -41,16 +44,38 @@ def wrapped(name: str, width: int) -> str:
     return textwrap.fill(name, width, max_lines=3, placeholder=" ...")
 
 
-def draw_band(axes: Axes, points: np.ndarray, colour: str, line: str = "-") -> None:
-    """`points` has four rows: x, the value, and the ends of its interval."""
+def new_figure(height: float, width: float = TEXT_WIDTH) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def label_frames(axes: Axes) -> None:
+    axes.set(xlabel="frames", xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def draw_band(axes: Axes, points: np.ndarray, colour: str, line: str = "-", zorder: float = 2) -> None:
+    """`points` has four rows: x, the value, and the ends of its interval. A few points get markers."""
     x, value, low, high = points
     if len(x):
-        axes.plot(x, value, line, color=colour, linewidth=1.4, marker="o" if len(x) == 1 else "")
+        marker = "o" if len(x) <= 12 else ""
+        axes.plot(x, value, line, color=colour, linewidth=1.4, marker=marker, markersize=3, zorder=zorder)
         axes.fill_between(x, low, high, color=colour, alpha=0.14, linewidth=0)
 
 
-def group_lines(study: Study, groups: list[Group]) -> dict[str, Line2D]:
-    return {group.name: Line2D([], [], color=colour(study, group)) for group in groups}
+def draw_seeds(axes: Axes, seeds: Seeds, colour: str) -> None:
+    """The interval of a few seeds would flood the plot, so it is drawn only where enough have got to."""
+    alpha = 0.25 if len(seeds) >= FEWEST_SEEDS_FOR_A_BAND else 0.55
+    for curve in (curve for repeats in seeds for curve in repeats if len(curve)):
+        axes.plot(
+            curve.x, curve.y, ".-" if len(curve) == 1 else "-", color=colour, alpha=alpha, linewidth=0.5
+        )
+    draw_band(axes, band(seeds, fewest_seeds=FEWEST_SEEDS_FOR_A_BAND), colour)
+
+
+def group_lines(study: Study, groups: Collection[Group]) -> dict[str, Line2D]:
+    return {
+        group.name: Line2D([], [], color=colour(study, group)) for group in study.groups if group in groups
+    }
 
 
 def add_legend(figure: Figure, lines: Mapping[str, Line2D]) -> None:

@@ -1,4 +1,4 @@
-"""Means on one task: their t interval, and Welch's interval on a difference."""
+"""Means on one task, and the t intervals of a mean, a difference and a ratio."""
 
 import math
 from collections.abc import Sequence
@@ -43,6 +43,15 @@ def welch_interval(ours: Summary, theirs: Summary) -> Estimate:
         return Estimate(difference, difference, difference)
     freedom = (a + b) ** 2 / (a**2 / (ours.seeds - 1) + b**2 / (theirs.seeds - 1))
     return _t_interval(difference, a + b, freedom)
+
+
+def ratio_interval(above: Sequence[float], below: Sequence[float]) -> Estimate:
+    """The ratio of the means of paired values, with the delta method's interval."""
+    ratio = sum(above) / sum(below)
+    residuals = summarise(
+        [(a - ratio * b) / summarise(below).mean for a, b in zip(above, below, strict=True)]
+    )
+    return mean_interval(residuals._replace(mean=ratio))
 
 
 def _t_interval(value: float, variance: float, freedom: float) -> Estimate:

@@ -1,4 +1,4 @@
-"""Saving the report's figures, each as PNG and PDF at a paper's size."""
+"""Saves the report's figures, each as PNG and PDF at a paper's size."""
 
 import logging
 import re
@@ -10,49 +10,53 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from drqv2.analysis.aggregate_figures import aggregate_figure, improvement_figure, intervals_figure
+from drqv2.analysis import aggregate_figures, condition_figures, task_figures
 from drqv2.analysis.drawing import STYLE
 from drqv2.analysis.study import Study
-from drqv2.analysis.task_figures import returns_figure, success_figure, task_figure
 
 log = logging.getLogger(__name__)
 
-Pictures = dict[str | tuple[str, str], Path | None]  # by name, or by kind and task
+# By the name of the file. Each returns None if there is nothing to draw.
+OF_ALL_TASKS: dict[str, Callable[[Study], Figure | None]] = {
+    "aggregate": aggregate_figures.aggregate_figure,
+    "intervals": aggregate_figures.intervals_figure,
+    "improvement": aggregate_figures.improvement_figure,
+}
+OF_EACH_TASK: dict[str, Callable[[Study, str], Figure | None]] = {
+    "task": task_figures.task_figure,
+    "returns": task_figures.returns_figure,
+    "success": task_figures.success_figure,
+    "conditions": condition_figures.conditions_figure,
+    "condition_curves": condition_figures.condition_curves_figure,
+    "scenes": condition_figures.scenes_figure,
+}
 
 
-def save_figures(study: Study, folder: Path) -> Pictures:
-    """Returns each figure's PNG. One that fails costs a warning, and is None."""
-    pictures: Pictures = {"aggregate": _save(partial(aggregate_figure, study), folder / "aggregate")}
-    for name, draw, has_data in (
-        ("intervals", intervals_figure, study.aggregates),
-        ("improvement", improvement_figure, study.improvements),
-    ):
-        pictures[name] = _save(partial(draw, study) if has_data else None, folder / name)
-    names: set[str] = set()
+def save_figures(study: Study, folder: Path) -> dict[tuple[str, str], Path]:
+    """Return the PNG files by name and task, which is "" for a figure of all tasks."""
+    saved = {(name, ""): _save(partial(draw, study), folder / name) for name, draw in OF_ALL_TASKS.items()}
+    stems: set[str] = set()
     for task in study.tasks:
-        name = re.sub(r"[^a-z0-9_-]", "_", task.lower())[:100]
-        while name in names:
-            name += "_"
-        names.add(name)
-        for kind, draw_task in (("task", task_figure), ("returns", returns_figure)):
-            pictures[kind, task] = _save(partial(draw_task, study, task), folder / f"{kind}_{name}")
-        success = partial(success_figure, study, task) if study.has_success(task) else None
-        pictures["success", task] = _save(success, folder / f"success_{name}")
-    return pictures
+        stem = re.sub(r"[^a-z0-9_-]", "_", task.lower())[:100]
+        while stem in stems:
+            stem += "_"
+        stems.add(stem)
+        for name, draw_task in OF_EACH_TASK.items():
+            saved[name, task] = _save(partial(draw_task, study, task), folder / f"{name}_{stem}")
+    return {key: path for key, path in saved.items() if path}
 
 
-def _save(draw: Callable[[], Figure] | None, stem: Path) -> Path | None:
-    """Replace an earlier report's files, or with no `draw` only remove them."""
+def _save(draw: Callable[[], Figure | None], stem: Path) -> Path | None:
+    """Replace or remove an earlier report's files. A figure that fails costs a warning."""
     png, pdf = stem.with_suffix(".png"), stem.with_suffix(".pdf")
     try:
         png.unlink(missing_ok=True)
         pdf.unlink(missing_ok=True)
-        if draw is None:
-            return None
-        stem.parent.mkdir(exist_ok=True)
         with mpl.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's tables still show such names
-            figure = draw()
+            if (figure := draw()) is None:
+                return None
+            stem.parent.mkdir(exist_ok=True)
             figure.savefig(png, dpi=300)
             figure.set_layout_engine("none")  # laid out once is enough
             figure.savefig(pdf, metadata={"CreationDate": None})

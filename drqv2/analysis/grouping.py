@@ -8,9 +8,11 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from drqv2.config import learning_settings, paper_config
-from drqv2.config.experiment import drm_settings
-from drqv2.config.schema import DRM, DRQV2
+import yaml
+
+from drqv2.config import CONFIG_DIR, learning_settings, paper_config
+from drqv2.config.experiment import agent_settings
+from drqv2.config.schema import DRQV2
 
 RunConfig = Mapping[str, Any]  # resolved, as in a run's config.yaml
 Settings = dict[str, Any]  # by dotted key
@@ -70,17 +72,26 @@ def describe(changes: Settings) -> str:
 def agent_name(config: RunConfig) -> str:
     """As `agent=` spells it, or else the class's path."""
     target = str(config["agent"].get("_target_"))
-    return "drqv2" if target in DRQV2 else "drm" if target == DRM else target
+    return "drqv2" if target in DRQV2 else _shipped_agents().get(target, target)
+
+
+@functools.cache
+def _shipped_agents() -> dict[str, str]:
+    """Their names, by `_target_`."""
+    files = (CONFIG_DIR / "agent").glob("*.yaml")
+    return {yaml.safe_load(path.read_bytes())["_target_"]: path.stem for path in files}
 
 
 def _settings(config: RunConfig) -> Settings:
-    """The learning settings. DrM's own defaults, which differ by task, are the one setting `agent=drm`."""
-    settings = learning_settings(config)
+    """The learning settings. A shipped agent's own defaults are one setting, such as `agent=drm`."""
+    settings, agent = learning_settings(config), agent_name(config)
+    if agent not in _shipped_agents().values():
+        return settings
     del settings["agent._target_"]
-    if (agent := agent_name(config)) != "drm":
-        return settings | ({} if agent == "drqv2" else {"agent._target_": agent})
-    defaults = drm_settings(str(config["task_name"]))
-    return {"agent": "drm"} | {
+    if agent == "drqv2":
+        return settings
+    defaults = agent_settings(agent, str(config["task_name"]))
+    return {"agent": agent} | {
         key: value for key, value in settings.items() if defaults.get(key, ...) != value
     }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from drqv2.analysis.curves import Curve, Seeds
+from drqv2.analysis.curves import Seeds, by_seed
 from drqv2.analysis.grouping import Settings, agent_name, group_configs
 from drqv2.analysis.runs import Run
 from drqv2.config import normalize_overrides
@@ -21,24 +21,14 @@ class Group:
     changes: Settings
     runs: list[Run]
 
-    @property
-    def tasks(self) -> list[str]:
-        return sorted({run.task for run in self.runs})
-
     def on(self, task: str) -> list[Run]:
         return [run for run in self.runs if run.task == task]
 
     def returns(self, task: str, by_hour: bool = False) -> Seeds:
-        return self._by_seed(task, "returns_by_hour" if by_hour else "returns")
+        return by_seed((run.seed, run.returns_by_hour if by_hour else run.returns) for run in self.on(task))
 
     def success(self, task: str) -> Seeds:
-        return self._by_seed(task, "success")
-
-    def _by_seed(self, task: str, curve: str) -> Seeds:
-        seeds: dict[str, list[Curve]] = {}
-        for run in self.on(task):
-            seeds.setdefault(run.seed, []).append(getattr(run, curve))
-        return list(seeds.values())
+        return by_seed((run.seed, run.success) for run in self.on(task))
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:

@@ -1,22 +1,20 @@
-"""Finds run folders, ours or upstream's, and reads what a report needs from them."""
+"""Reads what a report needs from a run folder, ours or upstream's."""
 
-import json
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from drqv2.analysis.curves import Curve
 from drqv2.errors import UserError
-from drqv2.runs.csv_reading import open_sheet
-from drqv2.runs.finding import find_runs
-from drqv2.runs.status import is_silent
+from drqv2.runs.columns import PHASES, RESULTS, letters
+from drqv2.runs.csv_reading import Row, open_sheet
+from drqv2.runs.folder import RunFolder
+from drqv2.runs.status import is_silent, read_status
 from drqv2.runs.stored_config import read_run_config
 
-PHASES = ("env", "act", "replay", "update", "eval", "save")
 MEMORY_COLUMNS = ("pss_mb", "replay_used_mb", "gpu_mb")
-_TABLES = ("eval.csv", "train.csv")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,83 +24,73 @@ class Run:
     seed: str
     config: dict[str, Any]
     status: dict[str, Any]  # empty for upstream's runs
-    returns: Curve
-    returns_by_hour: Curve
-    success: Curve  # empty unless the task reports it
+    evaluations: list[Row]
     memory: dict[str, Curve]
     hours: float
     hours_by_phase: dict[str, float]
-    episode_frames: float  # 0 before the first evaluation
-    cut_tables: list[str]
+    cut_tables: list[str]  # those whose last line may be half-written
+
+    @cached_property
+    def returns(self) -> Curve:
+        return Curve.from_rows(self.evaluations, "frame", "episode_reward")
+
+    @cached_property
+    def returns_by_hour(self) -> Curve:
+        return Curve.from_rows(self.evaluations, "total_time", "episode_reward", x_unit=3600)
+
+    @cached_property
+    def success(self) -> Curve:
+        """Zero where none is logged, because some environments mention success only when there is one."""
+        rows = ({"success": 0.0} | row for row in self.evaluations if "episode_reward" in row)
+        return Curve.from_rows(rows, "frame", "success")
+
+    @property
+    def episode_frames(self) -> float:
+        return max(_column(self.evaluations, "episode_length"), default=0)
 
     @property
     def commits(self) -> list[str]:
         return [str(commit) for commit in self.status.get("commits") or []]
 
 
-def find_run_folders(roots: Iterable[Path]) -> list[Path]:
-    """Every run folder at or under the roots, once."""
-    found: dict[Path, Path] = {}
-    for root in roots:
-        if not root.is_dir():
-            raise UserError(f"{root} is not a folder")
-        folders = find_runs(root)
-        if not folders:
-            raise UserError(f"no run folders under {root}: none has eval.csv, train.csv or status.json")
-        found |= {folder.resolve(): folder for folder in folders}
-    return list(found.values())
-
-
-def has_started(folder: Path) -> bool:
+def has_started(folder: RunFolder) -> bool:
     """A queued job's folder may hold nothing but its status."""
-    return any((folder / name).exists() for name in (*_TABLES, "config.yaml", ".hydra/config.yaml"))
+    return any(path.exists() for path in (*folder.tables, folder.config, folder.first_config))
 
 
-def read_run(folder: Path) -> Run:
-    config = read_run_config(folder)
-    tables, cut_tables = [], []
-    for name in _TABLES:
-        with open_sheet(folder / name) as sheet:
-            tables.append([line.row for line in sheet if line.row])
-        cut_tables += [name] if sheet.unfinished else []
-    evaluations, episodes = tables
-    if evaluations and not any("episode_reward" in row for row in evaluations):
-        raise UserError(f"{folder / 'eval.csv'} has no numbers under 'episode_reward'")
-    rows = evaluations + episodes
+def read_run(folder: RunFolder) -> Run:
+    config, status = read_run_config(folder.path), read_status(folder.path)
+    with open_sheet(folder.table("eval")) as eval_sheet, open_sheet(folder.table("train")) as train_sheet:
+        evaluations, training = ([row for _, row in sheet if row] for sheet in (eval_sheet, train_sheet))
+    if evaluations and not _column(evaluations, "episode_reward"):
+        raise UserError(f"{folder.table('eval')} has no numbers under 'episode_reward'")
+    if evaluations and "success" in status and "success" not in eval_sheet.names:
+        raise UserError(f"{folder.table('eval')} has lost the column 'success', which the run wrote")
+    rows = evaluations + training
     hours = max(_column(rows, "total_time"), default=0) / 3600
+    timed = {phase: sum(_column(training, f"{phase}_time")) / 3600 for phase in PHASES}
     return Run(
-        folder=folder,
+        folder=folder.path,
         task=str(config["task_name"]),
         seed=str(config.get("seed")),
         config=config,
-        status=_read_status(folder / "status.json"),
-        returns=Curve.from_rows(evaluations, "frame", "episode_reward"),
-        returns_by_hour=Curve.from_rows(evaluations, "total_time", "episode_reward", x_unit=3600),
-        success=Curve.from_rows(evaluations, "frame", "success"),
+        status=status | {"state": "failed"} if is_silent(status) else status,
+        evaluations=_with_configured_names(evaluations, config["eval_conditions"]),
         memory={column: Curve.from_rows(rows, "frame", column) for column in MEMORY_COLUMNS},
         hours=hours,
-        hours_by_phase=_hours_by_phase(episodes, hours),
-        episode_frames=max(_column(evaluations, "episode_length"), default=0),
-        cut_tables=cut_tables,
+        hours_by_phase=timed | {"other": max(0, hours - sum(timed.values()))} if any(timed.values()) else {},
+        cut_tables=[sheet.path.name for sheet in (eval_sheet, train_sheet) if sheet.unfinished],
     )
 
 
-def _column(rows: list[dict[str, float]], name: str) -> list[float]:
+def _column(rows: list[Row], name: str) -> list[float]:
     return [row[name] for row in rows if math.isfinite(row.get(name, math.nan))]
 
 
-def _hours_by_phase(episodes: list[dict[str, float]], hours: float) -> dict[str, float]:
-    timed = {phase: sum(_column(episodes, f"{phase}_time")) / 3600 for phase in PHASES}
-    return {**timed, "other": max(0, hours - sum(timed.values()))} if any(timed.values()) else {}
-
-
-def _read_status(path: Path) -> dict[str, Any]:
-    try:
-        status = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError):
-        status = None
-    if not isinstance(status, dict):
-        return {"state": "status.json is unreadable"}
-    return status | {"state": "failed"} if is_silent(status) else status
+def _with_configured_names(rows: list[Row], conditions: list[Any]) -> list[Row]:
+    """Spell the conditions' columns as the config does, whatever case the header has been given."""
+    names = [each["name"] if isinstance(each, dict) else each for each in conditions]
+    columns = [f"{result}_{name}" for result in RESULTS for name in names]
+    spellings = {letters(column): column for column in columns}
+    renamed = {key: spellings.get(letters(key), key) for key in set().union(*rows) - set(columns)}
+    return [{renamed.get(key, key): value for key, value in row.items()} for row in rows]

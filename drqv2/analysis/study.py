@@ -1,22 +1,14 @@
 """Everything that a report is about, and the comparisons across its groups and tasks."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from drqv2.analysis.aggregates import (
-    AGGREGATES,
-    CURVE_RESAMPLES,
-    FULL_SCORE,
-    Strata,
-    bootstrap,
-    fraction_above,
-    interquartile_mean,
-    iqm_difference,
-    probability_of_improvement,
-)
+from drqv2.analysis import aggregates as statistics
+from drqv2.analysis.aggregates import AGGREGATES, CURVE_RESAMPLES, FULL_SCORE, Strata, bootstrap
+from drqv2.analysis.conditions import AFTERWARDS, DURING, PLAIN, ConditionResult, condition_results
 from drqv2.analysis.curves import common_end, values_at
 from drqv2.analysis.estimates import Estimate, summarise
 from drqv2.analysis.grouping import agent_name, changes_from_paper, describe
@@ -26,6 +18,7 @@ from drqv2.analysis.published import Published
 from drqv2.analysis.runs import Run
 from drqv2.analysis.verdict import Comparison, Outcome, Verdict, judge
 from drqv2.envs.tasks import is_external
+from drqv2.runs.csv_reading import Row
 
 
 @dataclass(frozen=True)
@@ -34,7 +27,9 @@ class Study:
     published: dict[str, Published]
     baseline: Group | None
     queued: list[Path]  # folders of jobs that have not started
-    unreadable: dict[Path, str] = field(default_factory=dict)  # folders that are left out, and why
+    left_out: dict[Path, str]  # folders and score files, with the reason
+    score_files: list[Path]
+    scored: dict[Run, list[Row]]  # what those files hold, in the columns of eval.csv
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -51,19 +46,37 @@ class Study:
     def marks(self) -> dict[tuple[Group, Run], list[str]]:
         return {(group, run): marks(run, group) for group in self.groups for run in group.runs}
 
+    @property
+    def marked_runs(self) -> set[Run]:
+        return {run for (_, run), marks in self.marks.items() if marks}
+
     @cached_property
     def verdicts(self) -> dict[tuple[str, Group], Verdict]:
         return {
-            (task, group): judge(
-                group.returns(task),
-                self.published.get(task),
-                describe(changes_from_paper(group.on(task)[0].config)),
-            )
-            if agent_name(group.on(task)[0].config) == "drqv2"
-            else Verdict(Outcome.OTHER_AGENT)
-            for task in self.tasks
-            for group in self.groups_on(task)
+            (task, group): self._verdict(task, group) for task in self.tasks for group in self.groups_on(task)
         }
+
+    def _verdict(self, task: str, group: Group) -> Verdict:
+        config = group.on(task)[0].config
+        if agent_name(config) != "drqv2":
+            return Verdict(Outcome.OTHER_AGENT)
+        return judge(group.returns(task), self.published.get(task), describe(changes_from_paper(config)))
+
+    @cached_property
+    def conditions(self) -> dict[str, list[ConditionResult]]:
+        """By task. The scores of training count only if some run had a condition."""
+        return {task: self._conditions(task) for task in self.tasks}
+
+    def _conditions(self, task: str) -> list[ConditionResult]:
+        during: list[ConditionResult] = []
+        afterwards: list[ConditionResult] = []
+        for group in self.groups_on(task):
+            runs = group.on(task)
+            during += condition_results(task, group, DURING, {run: run.evaluations for run in runs})
+            afterwards += condition_results(
+                task, group, AFTERWARDS, {run: self.scored.get(run, []) for run in runs}
+            )
+        return (during if any(result.condition != PLAIN for result in during) else []) + afterwards
 
     def horizons(self, *groups: Group) -> dict[str, float]:
         """Per task on which they all have results, the last frame that all their seeds have reached."""
@@ -97,7 +110,7 @@ class Study:
         return scores
 
     def has_success(self, task: str) -> bool:
-        return any(len(run.success) for run in self.runs if run.task == task)
+        return any("success" in row for run in self.runs if run.task == task for row in run.evaluations)
 
     def strata(self, group: Group, progress: float = 1) -> Strata:
         """The scores at this fraction of the group's own horizons. Empty unless every task has some there."""
@@ -107,7 +120,7 @@ class Study:
 
     def iqm(self, group: Group, progress: float = 1) -> Estimate | None:
         strata = self.strata(group, progress)
-        return bootstrap(interquartile_mean, strata, resamples=CURVE_RESAMPLES) if strata else None
+        return bootstrap(statistics.interquartile_mean, strata, resamples=CURVE_RESAMPLES) if strata else None
 
     @cached_property
     def aggregates(self) -> dict[Group, dict[str, Estimate]]:
@@ -123,7 +136,7 @@ class Study:
         """The fraction of each group's runs that end above each score."""
         return {
             group: {
-                score: bootstrap(fraction_above(score), strata, resamples=CURVE_RESAMPLES)
+                score: bootstrap(statistics.fraction_above(score), strata, resamples=CURVE_RESAMPLES)
                 for score in range(0, FULL_SCORE + 1, 10)
             }
             for group in self.groups
@@ -133,11 +146,13 @@ class Study:
     @cached_property
     def improvements(self) -> dict[Group, Estimate]:
         """Each other group's probability of improvement over the baseline."""
-        found = {group: self._over_baseline(probability_of_improvement, group) for group in self.groups}
+        found = {
+            group: self._over_baseline(statistics.probability_of_improvement, group) for group in self.groups
+        }
         return {group: estimate for group, estimate in found.items() if estimate}
 
     def iqm_against_baseline(self, group: Group) -> Estimate | None:
-        return self._over_baseline(iqm_difference, group)
+        return self._over_baseline(statistics.iqm_difference, group)
 
     def _over_baseline(self, statistic: Callable[..., Any], group: Group) -> Estimate | None:
         """Over the tasks that both have, at the frames that both have reached."""

@@ -25,6 +25,7 @@ def build_tables(study: Study, frames: Sequence[int]) -> dict[str, list[Row]]:
         "aggregate": _aggregate(study),
         "differences": _differences(study),
         "returns": _returns(study, frames),
+        "conditions": _conditions(study),
         "runs": _runs(study),
         "curves": _curves(study),
         "profiles": [
@@ -32,7 +33,7 @@ def build_tables(study: Study, frames: Sequence[int]) -> dict[str, list[Row]]:
             for group, profile in study.profiles.items()
             for score, fraction in profile.items()
         ],
-        "left_out": [{"folder": str(folder), "reason": why} for folder, why in study.unreadable.items()],
+        "left_out": [{"folder": str(folder), "reason": why} for folder, why in study.left_out.items()],
     }
 
 
@@ -126,13 +127,33 @@ def _returns(study: Study, frames: Sequence[int]) -> list[Row]:
                     summary = summarise(values)
                     place = {"task": task, "group": group.name, "frame": frame, "seeds": summary.seeds}
                     rows.append(place | {"mean": mean_interval(summary), "deviation": summary.deviation})
-                    successes = values_at(group.success(task), frame)
+                    successes = values_at(group.success(task), frame) if study.has_success(task) else []
                     rows[-1]["success"] = summarise(successes).mean if successes else None
     return rows
 
 
+def _conditions(study: Study) -> list[Row]:
+    return [
+        {
+            "task": task,
+            "group": result.group.name,
+            "scored": result.scored,
+            "condition": result.condition,
+            "frame": result.frames[0],
+            "last_frame": result.frames[-1] if len(result.frames) > 1 else None,
+            "seeds": len(result.returns),
+            "mean": result.mean,
+            "share_kept": result.share_kept,
+            "success": summarise(result.success).mean if result.success else None,
+        }
+        for task, results in study.conditions.items()
+        for result in results
+    ]
+
+
 def _curves(study: Study) -> list[Row]:
     """One row for each evaluation of each run."""
+    has_success = {task: study.has_success(task) for task in study.tasks}
     return [
         {
             "group": group.name,
@@ -142,7 +163,7 @@ def _curves(study: Study) -> list[Row]:
             "return": float(value),
             "memory": run.memory["pss_mb"].at(frame),
             "folder": str(run.folder),
-            "success": run.success.at(frame),
+            "success": run.success.at(frame) if has_success[run.task] else None,
         }
         for group in study.groups
         for run in sorted(group.runs, key=lambda run: (run.task, len(run.seed), run.seed))
@@ -164,7 +185,7 @@ def _runs(study: Study) -> list[Row]:
             "commits": run.commits,
             "marks": study.marks[group, run],
             "folder": str(run.folder),
-            "success": run.success.at(run.success.end),
+            "success": run.success.at(run.success.end) if study.has_success(task) else None,
         }
         for task in study.tasks
         for group in study.groups_on(task)

@@ -43,13 +43,12 @@ class Verdict:
 def judge(returns: Seeds, published: Published | None, changed_settings: str = "") -> Verdict:
     if published is None:
         return Verdict(Outcome.UNPUBLISHED)
-    comparison = _last_shared(returns, published)
+    first = min(frame for frame in published.summaries if frame > 0)
+    comparison = _last_shared(returns, published, first)
     if changed_settings:
         return Verdict(Outcome.OTHER_SETTINGS, comparison, changed_settings)
     if comparison is None:
-        return Verdict(
-            Outcome.TOO_SHORT, note=f"the first published figure is at {min(published.summaries):,}"
-        )
+        return Verdict(Outcome.TOO_SHORT, note=f"the first published figure is at {first:,}")
     notes, last = [], max(published.summaries)
     if is_early := comparison.frame < last:
         notes.append(f"early: the slowest seed sets the frame, and the published curve runs to {last:,}")
@@ -58,11 +57,11 @@ def judge(returns: Seeds, published: Published | None, changed_settings: str = "
     return Verdict(_outcome(comparison), comparison, "; ".join(notes), is_early)
 
 
-def _last_shared(returns: Seeds, published: Published) -> Comparison | None:
+def _last_shared(returns: Seeds, published: Published, first: int) -> Comparison | None:
     # The slowest seed sets the frame. Judging only those that got further would favour the survivors.
-    end = common_end(returns, at_least=min(published.summaries)) or 0
+    end = common_end(returns, at_least=first) or 0
     for frame in sorted(published.summaries, reverse=True):
-        if frame <= end and (values := values_at(returns, frame)):
+        if first <= frame <= end and (values := values_at(returns, frame)):
             return Comparison(frame, summarise(values), published.summaries[frame])
     return None
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 
 from drqv2.config import Config
 from drqv2.loggers.tracking import TrackedRun, Tracking
@@ -11,7 +10,7 @@ from drqv2.runs.folder import RunFolder
 
 def make_trackers(
     config: Config,
-    folder: RunFolder | Path,
+    folder: RunFolder,
     run_id: str,
     snapshot_frame: Callable[[], float] = lambda: math.inf,
 ) -> list[Tracking]:
@@ -20,7 +19,7 @@ def make_trackers(
     Args:
         snapshot_frame: Returns the frame of the newest snapshot on disk. By default, every row is final.
     """
-    path = folder if isinstance(folder, Path) else folder.path
+    path = folder.path
     sweep = next((parent for parent in path.parents if (parent / ".launches").is_dir()), None)
     group = f"{config.experiment}/{sweep.parent.name}/{sweep.name}" if sweep else config.experiment
     values = {key: value for key, value in config.values.items() if key != "measured"}

@@ -42,11 +42,11 @@ def learning_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: int(v) if isinstance(v, float) and v.is_integer() else v for key, v in settings.items()}
 
 
-def drm_settings(task_name: str) -> dict[str, Any]:
-    """The dotted keys that `agent=drm` changes on this task."""
+def agent_settings(agent: str, task_name: str) -> dict[str, Any]:
+    """The dotted keys that choosing an agent, as in `agent=drm`, changes on this task."""
     task = [f"task_name={task_name}"] if task_name in TASKS else []
-    drm, plain = flatten(_composed(*task, "agent=drm")), flatten(_composed(*task))
-    return {key: value for key, value in drm.items() if plain.get(key) != value}
+    own, plain = flatten(_composed(*task, f"agent={agent}")), flatten(_composed(*task))
+    return {key: value for key, value in own.items() if plain.get(key) != value}
 
 
 def paper_config(task_name: str) -> dict[str, Any] | None:

@@ -1,5 +1,7 @@
 """TensorBoard's copy of the tables."""
 
+import functools
+import itertools
 import logging
 import math
 import os
@@ -12,49 +14,38 @@ from typing import Any, BinaryIO
 
 import google_crc32c
 
-from drqv2.runs.csv_reading import read_rows
+from drqv2.runs.csv_reading import Row, read_rows
 from drqv2.runs.folder import KINDS, RunFolder
 
 log = logging.getLogger(__name__)
-
-_COMPARED = ("episode_reward", "total_time")
 
 
 class Board:
     """Writes rows as events; with no folder, does nothing. A failure costs one warning.
 
-    It begins level with the folder's tables: the events are cut at the first that the tables do not hold,
-    and the rows that they then lack are added.
+    It first makes the events equal the folder's tables: they are cut at the first event that the tables do
+    not hold, and the rows that they then lack are added.
     """
 
-    def __init__(self, folder: RunFolder | Path | None) -> None:
-        self._has = dict.fromkeys(KINDS, -1.0)
-        folder = RunFolder(folder.parent) if isinstance(folder, Path) else folder
+    def __init__(self, folder: RunFolder | None) -> None:
         self._file: BinaryIO | None = None
         if folder is None:
             return
         with self._closing_on_failure():
-            from tensorboard.compat.proto.event_pb2 import Event
-
-            self._event: Any = Event
-            self._rows = {kind: read_rows(folder.table(kind)) for kind in KINDS}
-            self._unwritten = {kind: next(rows, None) for kind, rows in self._rows.items()}
-            self._last_step = -1
+            rows = {kind: read_rows(folder.table(kind)) for kind in KINDS}
             folder.tensorboard.mkdir(exist_ok=True)
-            for earlier in sorted(folder.tensorboard.glob("events.out.tfevents.*.drqv2")):
-                self._cut(earlier)
+            earlier = sorted(folder.tensorboard.glob("events.out.tfevents.*.drqv2"))
+            last_step = max((_keep_matching_events(path, rows) for path in earlier), default=-1)
             self._file = (folder.tensorboard / f"events.out.tfevents.{time.time():.6f}.drqv2").open("wb")
             self._write(file_version="brain.Event:2")
             # An open TensorBoard forgets what it has read from this step on.
-            self._write(step=self._last_step + 1, session_log={"status": "START"})
-            for kind, rows in self._rows.items():
-                while row := self._unwritten[kind]:
+            self._write(step=last_step + 1, session_log={"status": "START"})
+            for kind in KINDS:
+                for row in rows[kind]:
                     self.append(kind, row)
-                    self._unwritten[kind] = next(rows, None)
 
     def append(self, kind: str, row: Mapping[str, float]) -> None:
-        if self._file and row["frame"] > self._has[kind]:
-            self._has[kind] = row["frame"]
+        if self._file:
             values = [{"tag": f"{kind}/{name}", "simple_value": value} for name, value in row.items()]
             with self._closing_on_failure():
                 self._write(step=int(row["frame"]), summary={"value": values})
@@ -65,26 +56,9 @@ class Board:
             if file:
                 file.close()
 
-    def _cut(self, path: Path) -> None:
-        """Keep the file's events for as long as each is the next row of its table."""
-        end = 0
-        with path.open("rb") as file:
-            for event in map(self._event.FromString, _records(file)):
-                if event.summary.value:
-                    kind = event.summary.value[0].tag.partition("/")[0]
-                    if not _is_same(kind, event, self._unwritten.get(kind)):
-                        break
-                    self._has[kind] = event.step
-                    self._unwritten[kind] = next(self._rows[kind], None)
-                    self._last_step, end = max(self._last_step, event.step), file.tell()
-        if end:
-            os.truncate(path, end)
-        else:
-            path.unlink()
-
     def _write(self, **fields: Any) -> None:
         assert self._file
-        data = self._event(wall_time=time.time(), **fields).SerializeToString()
+        data = _event_class()(wall_time=time.time(), **fields).SerializeToString()
         size = struct.pack("<Q", len(data))
         self._file.write(size + _checksum(size) + data + _checksum(data))
         self._file.flush()
@@ -98,16 +72,42 @@ class Board:
             self.close()
 
 
-def _is_same(kind: str, event: Any, row: Mapping[str, float] | None) -> bool:
-    if row is None or row["frame"] != event.step:
-        return False
-    wanted = {f"{kind}/{name}": row[name] for name in _COMPARED if math.isfinite(row.get(name, math.nan))}
-    for value in event.summary.value:
-        if not wanted:
-            break
-        if value.tag in wanted and not math.isclose(value.simple_value, wanted.pop(value.tag), rel_tol=1e-6):
-            return False
-    return not wanted
+@functools.cache
+def _event_class() -> Any:
+    """Imported late, so that a protobuf which does not suit TensorBoard cannot stop a run."""
+    from tensorboard.compat.proto.event_pb2 import Event
+
+    return Event
+
+
+def _keep_matching_events(path: Path, rows: dict[str, Iterator[Row]]) -> int:
+    """Keep the events while each is the next of `rows`, and take those rows. Returns the highest step."""
+    last_step, end = -1, 0
+    with path.open("rb") as file:
+        for event in map(_event_class().FromString, _records(file)):
+            if event.summary.value:
+                kind = event.summary.value[0].tag.partition("/")[0]
+                if not (row := next(rows[kind], None)):
+                    break
+                if not _is_same(kind, event, row):
+                    rows[kind] = itertools.chain([row], rows[kind])
+                    break
+                last_step, end = max(last_step, event.step), file.tell()
+    if end:
+        os.truncate(path, end)
+    else:
+        path.unlink()
+    return last_step
+
+
+def _is_same(kind: str, event: Any, row: Row) -> bool:
+    """The return and the time tell a row from another start's at the same frame."""
+    logged = {value.tag: value.simple_value for value in event.summary.value}
+    return row["frame"] == event.step and all(
+        math.isclose(logged[tag], row[name], rel_tol=1e-6)
+        for name in ("episode_reward", "total_time")
+        if (tag := f"{kind}/{name}") in logged and math.isfinite(row.get(name, math.nan))
+    )
 
 
 def _records(file: BinaryIO) -> Iterator[bytes]:

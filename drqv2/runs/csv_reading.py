@@ -82,7 +82,7 @@ class Sheet:
 
     def __init__(self, path: Path, file: TextIO) -> None:
         self.preamble, self.unfinished = "", ""
-        self._path, self._file, self._delimiter = path, file, ","
+        self.path, self._file, self._delimiter = path, file, ","
         self._line, self._line_number = "", 0
         # Read before the rows: a run that had ended by then has no row under way.
         self._may_be_torn = read_status(path.parent).get("state") not in (None, "done", "interrupted")
@@ -100,7 +100,7 @@ class Sheet:
             if len(cells) != width:
                 if any(cell.strip() for cell in cells[width:]):
                     raise UserError(
-                        f"{self._path}, line {number}: {len(cells)} cells under {width} column names"
+                        f"{self.path}, line {number}: {len(cells)} cells under {width} column names"
                     )
                 fewest = min(fewest, len(cells)) if any(cells) else fewest
                 cells[:] = (cells + [""] * width)[:width]
@@ -141,7 +141,7 @@ class Sheet:
                 break
         if self.preamble.strip("\ufeff \n"):
             raise UserError(
-                f"{self._path} has no header with a 'frame' column; it must be a CSV file in UTF-8"
+                f"{self.path} has no header with a 'frame' column; it must be a CSV file in UTF-8"
             )
         return False
 
@@ -154,7 +154,7 @@ class Sheet:
                     yield number, cells
                 number = self._line_number + 1
         except csv.Error as error:
-            raise UserError(f"{self._path}, line {number}: {error}; check its quotation marks") from None
+            raise UserError(f"{self.path}, line {number}: {error}; check its quotation marks") from None
 
     def _row(self, number: int, cells: list[str]) -> Row:
         row = None
@@ -167,7 +167,7 @@ class Sheet:
         if math.isfinite(row.get("frame", math.nan)):
             return row
         if any(name in self._own for name in row):
-            raise UserError(f"{self._path}, line {number}: the row has no frame")
+            raise UserError(f"{self.path}, line {number}: the row has no frame")
         return {}
 
     def _respell(self, number: int, cells: list[str]) -> Iterator[tuple[str, float]]:
@@ -187,13 +187,13 @@ class Sheet:
                 if spellings:
                     cause = f"{text!r} could be {found['.']} or {found[',']}; "
                     cause += "save the file without thousands separators and with all its decimals"
-                raise UserError(f"{self._path}, line {number}: {name} {cause}")
+                raise UserError(f"{self.path}, line {number}: {name} {cause}")
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """The decimal marks of the file's unambiguous numbers."""
         own, marks = [name in self._own for name in self.names], set[str]()
-        with open_sheet(self._path) as again:
+        with open_sheet(self.path) as again:
             for _, cells in again._records():
                 for cell in itertools.compress(cells, own):
                     if len(found := readings(cell.strip().lower(), self._delimiter)) == 1:

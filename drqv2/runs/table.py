@@ -34,11 +34,9 @@ class Table:
         self._positions: dict[str, int] = {}  # of the columns, by name
         self._written: tuple[int, int] | None = None  # the file's inode and size after our last write
 
-    def continue_from(self, frame: int, on_row: Callable[[Row], object] | None = None) -> list[Row]:
+    def continue_from(self, frame: int, on_row: Callable[[Row], object] = lambda row: None) -> None:
         """Take out the rows after `frame`, which the run will produce again. `on_row` gets the others."""
-        rows: list[Row] = []
-        self._rewrite((), frame, on_row or rows.append)
-        return rows
+        self._rewrite((), frame, on_row)
 
     def append(self, row: Row) -> None:
         if self._written != self._identity():  # edited or deleted during the run

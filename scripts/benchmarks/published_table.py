@@ -1,11 +1,26 @@
 """Regenerates the table of published returns from the `curves` folder of upstream's repository."""
 
 import argparse
+import re
 import sys
 from pathlib import Path
 
-from drqv2.analysis.published import TABLE, format_published_table, read_published_curves
+from drqv2.analysis.published import CREDIT, TABLE, Published, read_published_curves
 from drqv2.errors import UserError
+
+
+def format_published_table(tasks: dict[str, Published]) -> str:
+    """Keeps each task's last frame, and round ones such as 40,000, 300,000 and 1,500,000."""
+    lines = [
+        f"# {CREDIT}",
+        "# Written by scripts/benchmarks/published_table.py.",
+        "task,frame,mean,deviation,seeds",
+    ]
+    for task, published in sorted(tasks.items()):
+        for frame, (mean, deviation, seeds) in published.summaries.items():
+            if re.fullmatch(r"(\d|15|25)0*", str(frame)) or frame == max(published.summaries):
+                lines.append(f"{task},{frame},{mean:.2f},{deviation:.2f},{seeds}")
+    return "\n".join(lines) + "\n"
 
 
 def main() -> None:

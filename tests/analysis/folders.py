@@ -15,7 +15,17 @@ def rising(final, frames=FRAMES):
     return {frame: 20 + (final - 20) * min(1, frame / 400_000) for frame in frames}
 
 
-def write_run(folder, task="walker_walk", seed=1, returns=None, status=None, episode_length=1000, **settings):
+def write_run(
+    folder,
+    task="walker_walk",
+    seed=1,
+    returns=None,
+    status=None,
+    episode_length=1000,
+    columns=None,
+    **settings,
+):
+    """`columns` returns more of eval.csv for a frame."""
     folder.mkdir(parents=True)
     config = {**(paper_config(task) or paper_config("quadruped_walk")), "task_name": task, "seed": seed}
     (folder / "config.yaml").write_text(yaml.safe_dump(config | settings))
@@ -27,7 +37,7 @@ def write_run(folder, task="walker_walk", seed=1, returns=None, status=None, epi
         for frame, value in (rising(900) if returns is None else returns).items()
     ]
     costs = {"env_time": 50, "update_time": 120, "pss_mb": 2500.5}
-    _write(folder / "eval.csv", rows)
+    _write(folder / "eval.csv", [row | (columns(row["frame"]) if columns else {}) for row in rows])
     _write(folder / "train.csv", [row | costs | {"replay_used_mb": row["frame"] / 1000} for row in rows[1:]])
     return folder
 
@@ -35,6 +45,6 @@ def write_run(folder, task="walker_walk", seed=1, returns=None, status=None, epi
 def _write(path, rows):
     if rows:
         with path.open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(rows[0]))
+            writer = csv.DictWriter(file, list(rows[-1]))
             writer.writeheader()
             writer.writerows(rows)

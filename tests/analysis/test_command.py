@@ -185,7 +185,21 @@ def test_groups_are_chosen_by_overrides_as_they_were_typed(tmp_path):
 
 @pytest.mark.slow
 def test_a_figure_that_fails_costs_only_itself(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(figures, "task_figure", lambda *_: 1 / 0)
+    monkeypatch.setitem(figures.OF_EACH_TASK, "task", lambda *_: 1 / 0)
     assert main([str(write_run(tmp_path / "run")), "--out", str(tmp_path / "out")]) == 0
     assert caplog.messages == ["the figure task_walker_walk is left out: division by zero"]
     assert (tmp_path / "out/figures/returns_walker_walk.pdf").exists()
+
+
+def test_a_short_run_is_drawn_beside_as_much_of_the_published_curve(tmp_path):
+    task = "cartpole_balance_sparse"
+    write_run(tmp_path / "run", task, returns={0: 60, 20_000: 300, 40_000: 990}, batch_size=128)
+    study = load_study([tmp_path])
+    figure = returns_figure(study, task)
+    (axes,) = figure.axes
+    published = dict(axes.lines[-1].get_xydata())
+    assert published[40_000] == 1000 and min(published) == 0 and axes.get_xlim() == (0, 41_600)
+    labels = [text.get_text() for text in figure.legends[0].texts]
+    assert labels == ["exp batch_size=128, 1 seed", "published (Yarats et al.), 10 seeds"]
+    (verdict,) = study.verdicts.values()
+    assert (verdict.comparison.frame, verdict.comparison.difference.value) == (40_000, -10)

@@ -1,9 +1,10 @@
 import math
 
+import numpy as np
 import pytest
 from scipy import stats
 
-from drqv2.analysis.estimates import mean_interval, summarise, welch_interval
+from drqv2.analysis.estimates import mean_interval, ratio_interval, summarise, welch_interval
 
 
 def test_the_mean_interval_matches_a_t_table():
@@ -15,6 +16,14 @@ def test_welch_matches_scipy():
     ours, theirs = [880, 910, 640, 955], [700, 720, 690, 705, 731, 650, 712]
     expected = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
     assert welch_interval(summarise(ours), summarise(theirs))[1:] == pytest.approx(tuple(expected))
+
+
+def test_a_ratios_interval_covers_the_true_ratio_95_times_in_100():
+    random = np.random.default_rng(0)
+    plain = random.normal(800, 80, (1000, 5))
+    shifted = 0.4 * plain + random.normal(0, 60, plain.shape)
+    intervals = [ratio_interval(*pair) for pair in zip(shifted, plain, strict=True)]
+    assert np.mean([low < 0.4 < high for _, low, high in intervals]) == pytest.approx(0.95, abs=0.02)
 
 
 def test_seeds_that_all_agree_give_an_interval_of_no_width():

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from drqv2.analysis.grouping import changes_from_paper, group_names
-from drqv2.config import paper_config
+from drqv2.config import CONFIG_DIR, compose, paper_config
 
 
 def config(task, **settings):
@@ -29,3 +29,10 @@ def test_the_precision_default_of_either_release_is_the_papers():
 def test_naming_groups_imports_nothing_heavy():
     code = "import sys, drqv2.analysis.grouping; print({'matplotlib', 'scipy', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "agent", sorted({path.stem for path in (CONFIG_DIR / "agent").iterdir()} - {"drqv2"})
+)
+def test_a_shipped_agent_and_its_defaults_are_one_setting(agent):
+    assert changes_from_paper(compose(["task=cheetah_run", f"agent={agent}"])) == {"agent": agent}

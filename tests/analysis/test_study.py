@@ -31,7 +31,7 @@ def sweep(root, *variants):
 def test_each_variant_is_one_group_across_tasks(tmp_path, variants, names):
     groups = sweep(tmp_path, *variants).groups
     assert [group.name for group in groups] == names
-    assert all(group.tasks == list(TASKS) for group in groups)
+    assert all(sorted({run.task for run in group.runs}) == list(TASKS) for group in groups)
 
 
 def test_settings_are_the_papers_or_not_task_by_task(tmp_path):
@@ -90,3 +90,38 @@ def test_time_is_split_into_phases(tmp_path):
     (run,) = load_study([write_run(tmp_path / "run")]).runs
     seconds = {phase: round(hours * 3600) for phase, hours in run.hours_by_phase.items() if hours}
     assert seconds == {"env": 2500, "update": 6000, "other": 1500}
+
+
+def test_a_finished_runs_last_row_counts_without_a_line_end(tmp_path):
+    path = write_run(tmp_path / "run", returns={0: 3.24, 100: 1.48}) / "eval.csv"
+    path.write_text(path.read_text().rstrip())
+    (row,) = build_tables(load_study([tmp_path]), [])["runs"]
+    assert (row["return"], row["marks"]) == (1.48, [])
+
+
+def succeeding(folder, seed, rate):
+    """Its environment mentions success only when there is one."""
+    status = {"success": rate} if rate else {}
+    columns = {1000: status}
+    return write_run(
+        folder, "gym/Reach-v0", seed, {0: 1, 1000: 9}, status, columns=lambda f: columns.get(f, {})
+    )
+
+
+def test_success_counts_in_any_spelling_and_a_run_without_any_counts_as_zero(tmp_path):
+    path = succeeding(tmp_path / "1", 1, 0.5) / "eval.csv"
+    path.write_text(path.read_text().replace("success", "Success"))
+    succeeding(tmp_path / "2", 2, 0)
+    study = load_study([tmp_path])
+    assert study.strata(study.groups[0]) == [[500, 0]]
+    assert study.strata(study.groups[0], progress=0) == [[0, 0]]
+    path.write_text(path.read_text().replace("Success", "Solved"))
+    assert "has lost the column 'success'" in load_study([tmp_path]).left_out[path.parent]
+
+
+def test_an_offline_run_needs_no_episode_columns(tmp_path):
+    folder = write_run(tmp_path / "run", offline=True)
+    (folder / "train.csv").write_text("frame,total_time,update_time,pss_mb\n1000,3600,1800,900\n")
+    tables = build_tables(load_study([folder]), [])
+    assert [(row["return"], row["peak_pss_mb"], row["marks"]) for row in tables["runs"]] == [(900, 900, [])]
+    assert tables["verdicts"][0]["note"] == "offline=True"

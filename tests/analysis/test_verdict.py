@@ -9,12 +9,12 @@ from drqv2.analysis.marks import learning_mark
 from drqv2.analysis.published import (
     TABLE,
     Published,
-    format_published_table,
     from_curves,
     read_published_curves,
     read_published_table,
 )
 from drqv2.analysis.verdict import Outcome, judge
+from scripts.benchmarks.published_table import format_published_table
 
 PUBLISHED = Published({100_000: Summary(300, 20, 10), 980_000: Summary(800, 20, 10)})
 

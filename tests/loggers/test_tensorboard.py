@@ -65,6 +65,13 @@ def test_it_catches_up_with_a_start_that_had_no_tensorboard(folder):
     assert_same_curves(folder)
 
 
+def test_a_row_that_the_user_deleted_leaves_the_events(folder):
+    folder.table("train").write_text(folder.table("train").read_text().replace("20,21.5\n", ""))
+    start(folder, 30)
+    assert len(read_table(folder.table("train"))) == 2
+    assert_same_curves(folder)
+
+
 @pytest.mark.parametrize("end", [b"", bytes(100)])
 def test_a_torn_event_is_written_again(folder, end):
     (first,) = event_files(folder)
