@@ -139,8 +139,9 @@ def find_env_factory(target: str) -> Callable[..., Any]:
 
 def _import(target: str) -> Any:
     module, _, name = str(target).rpartition(".")
-    if module.partition(".")[0] not in sys.modules:
-        sys.path += with_code_folders({"_target_": target})["import_paths"]
+    package = module.partition(".")[0]
+    if package not in sys.modules and not PathFinder.find_spec(package):
+        sys.path += with_code_folders({"_target_": target})["import_paths"]  # the working directory
     try:
         return getattr(import_module(module), name, None) if module and module[0] != "." else None
     except ModuleNotFoundError as error:

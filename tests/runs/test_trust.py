@@ -177,6 +177,9 @@ def test_code_from_the_working_directory_is_found_from_elsewhere(tmp_path, monke
         run(tmp_path / "runs" / name, *SHORT, "eval_wrappers=[{_target_:stranger.Bonus}]", base=RENDERED)
         del sys.modules["stranger"]
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "stranger.py").write_text(MODULE.format(bonus=100))  # and so has an unrelated one here
+    drqv2.load_policy("runs/one").make_env().close()
+    assert str(tmp_path) not in sys.path  # which workers inherit
     one, two = (row["episode_reward"] for row in drqv2.evaluate("runs", seed="run"))
     assert one == results(tmp_path / "runs/one", "eval")[-1]["episode_reward"] == pytest.approx(two - 10)
     moved = shutil.move(tmp_path / "runs/one", tmp_path / "moved")
