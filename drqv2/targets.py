@@ -1,7 +1,6 @@
 """From a config node with a `_target_` to the class that it names."""
 
 import inspect
-import re
 import site
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,7 +10,6 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from drqv2.envs import Wrapper
 from drqv2.errors import UserError
 
 _KEPT_MODULES = ("drqv2", "replay", "__main__")
@@ -69,20 +67,6 @@ def target_nodes(value: Any, key: str = "") -> Iterator[tuple[str, Mapping[str, 
     if isinstance(value, Mapping | list | tuple):
         for name, each in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from target_nodes(each, f"{key}.{name}" if key else str(name))
-
-
-def is_own_class(target: object) -> bool:
-    """Whether it names a class of this project's agents, or one of its wrappers. No other code is imported.
-
-    These write no file and import nothing by name, whatever their arguments, so any config may build them.
-    """
-    if not re.fullmatch(r"drqv2\.(DrQV2Agent|(agent|envs)(\.\w+)+)", str(target)):
-        return False
-    try:
-        found = find_class(str(target), methods=())
-    except UserError:
-        return False
-    return found.__module__.startswith("drqv2.agent.") or issubclass(found, Wrapper)
 
 
 def gym_module(values: Mapping[str, Any]) -> str:

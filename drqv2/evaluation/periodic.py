@@ -103,6 +103,12 @@ class Evaluations:
                 if not stored["kept"]:
                     self._temporary.add(frame)
                 if stored["for_evaluation"] and not has_row:
+                    # It stores the wrappers that it is scored with, and a resume may have changed those.
+                    saved.save(
+                        self._folder.policy(frame),
+                        saved.POLICY,
+                        stored | {"config": self._metadata["config"]},
+                    )
                     self._submit(stored["progress"])
 
     def before_step(self) -> None:

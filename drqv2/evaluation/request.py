@@ -13,6 +13,7 @@ from drqv2.config import Config
 from drqv2.envs import Environment
 from drqv2.envs.tasks import is_external
 from drqv2.runs.conventions import made_with
+from drqv2.runs.trust import is_own_class
 
 PLAIN = "plain"  # the condition that changes nothing
 
@@ -37,7 +38,7 @@ class Setup(NamedTuple):
             for name, entry in ({PLAIN: None} | entries).items()
         }
         nodes = targets.target_nodes([config.agent, config.eval_wrappers, config.eval_conditions])
-        is_own = all(targets.is_own_class(node["_target_"]) for _, node in nodes)
+        is_own = all(is_own_class(node["_target_"]) for _, node in nodes)
         return cls(
             make_agent,
             conditions,

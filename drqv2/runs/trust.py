@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from drqv2 import targets
+from drqv2.envs import Wrapper
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
 
@@ -70,11 +71,25 @@ def remember(values: Values, folder: RunFolder) -> None:
             log.warning(f"cannot write {error.filename}, so loading this run will need trust=true")
 
 
+def is_own_class(target: object) -> bool:
+    """Whether it names a class of this project's agents, or one of its wrappers. No other code is imported.
+
+    These write no file and import nothing by name, whatever their arguments, so any config may build them.
+    """
+    if not re.fullmatch(r"drqv2\.(DrQV2Agent|(agent|envs)(\.\w+)+)", str(target)):
+        return False
+    try:
+        found = targets.find_class(str(target), methods=())
+    except UserError:
+        return False
+    return found.__module__.startswith("drqv2.agent.") or issubclass(found, Wrapper)
+
+
 def _code(values: Values, also_own: tuple[str, ...] = ()) -> list[tuple[str, Any]]:
     """Return the name and the content of each setting that may run code other than this project's."""
     found: list[tuple[str, Any]] = []
     for key, node in list(targets.target_nodes(values)):
-        if key == "env" or not (node["_target_"] in also_own or targets.is_own_class(node["_target_"])):
+        if key == "env" or not (node["_target_"] in also_own or is_own_class(node["_target_"])):
             machine = ("device", "use_tb") if key == "agent" else ()  # a resume may change these
             found.append(
                 (f"{key}._target_={node['_target_']}", {k: node[k] for k in node if k not in machine})

@@ -102,3 +102,16 @@ def test_a_resume_may_change_the_conditions(study, tmp_path):
         "episode_reward_dark",
     }
     assert last["success"] == last["success_dark"] == 0
+
+
+def test_a_policy_that_a_resume_scores_under_new_wrappers_scores_the_same_afterwards(study, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "run", symlinks=True)
+    lines = (copy / "eval.csv").read_text().splitlines(keepends=True)
+    (copy / "eval.csv").write_text("".join(lines[:-1]))  # as if a kill had cut the last evaluation short
+    heavier = f"eval_wrappers=[{{_target_:{PARTS}.Heavier,when:reset}}]"
+    resume(copy, "num_train_frames=162", "save_video=false", "eval_conditions=[]", heavier)
+    scored = [
+        row["episode_reward"] for frame in (160, 162) for row in drqv2.evaluate(copy, frame=frame, seed="run")
+    ]
+    assert scored == [row["episode_reward"] for row in results(copy, "eval")[-2:]]
+    assert scored[0] != results(study, "eval")[-1]["episode_reward"]

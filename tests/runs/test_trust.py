@@ -9,11 +9,11 @@ import yaml
 from omegaconf import OmegaConf
 
 import drqv2
-from drqv2 import targets
 from drqv2.analysis import command as report
 from drqv2.errors import UserError
 from drqv2.export import command as export
 from drqv2.runs.stored_config import read_run_config
+from drqv2.runs.trust import is_own_class
 from tests.training.runs import RENDERED, results, resume, run, snapshot
 
 SHORT = ["num_train_frames=20", "num_seed_frames=20", "eval_every_frames=20"]
@@ -207,4 +207,4 @@ def test_code_from_the_working_directory_is_found_from_elsewhere(tmp_path, monke
     ],
 )
 def test_only_our_agents_parts_and_wrappers_are_our_own(target, is_own):
-    assert targets.is_own_class(target) is is_own
+    assert is_own_class(target) is is_own
