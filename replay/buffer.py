@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,37 +13,17 @@ from replay.core.checks import StepChecks
 from replay.core.layout import Layout
 from replay.core.open_episode import Encoder, OpenEpisode
 from replay.core.sampling import Batch, Draw
+from replay.core.sizing import ReplayShrunkWarning, Stats
 from replay.core.store import Store
 from replay.persistence.checkpoint import FORMAT, Checkpoint
 from replay.settings import Settings
 from replay.system.interrupts import uninterrupted
 from replay.system.limits import memory_limit
-from replay.system.region import Region
 from replay.workers.loader import Loader
-from replay.workers.pool import Pool
-
-
-class ReplayShrunkWarning(UserWarning):
-    """The buffer ran out of room before it held `capacity` transitions."""
-
-
-@dataclass(frozen=True)
-class Stats:
-    transitions: int
-    reserved_bytes: int
-    """Everything but the batch slots. Fixed at the start, and never more than `memory_bytes`."""
-    used_bytes: int
-    """The frames held, with their rows of the index and their references."""
-    slot_bytes: int
-    needed_bytes: int
-    """The budget that would hold the full capacity of frames like those held, with a tenth to spare."""
-    shrunken: bool
 
 
 class _Parts(NamedTuple):
     store: Store
-    slots: Region
-    pool: Pool
     loader: Loader
     encoder: Encoder | None
     episodes: list[OpenEpisode]
@@ -70,8 +50,8 @@ class ReplayBuffer:
         self, capacity: int, frame_shape: tuple[int, ...], action_shape: tuple[int, ...], **options: Any
     ):
         self.settings = s = Settings(capacity, frame_shape, action_shape, **options)
-        self.layout = layout = Layout(s)
-        self._checks, self._owner = StepChecks(s), os.getpid()
+        layout = Layout(s)
+        self._checks, self._owner, self._open_steps = StepChecks(s), os.getpid(), layout.open_steps
         # Shared memory maps without complaint however large it is; the kill comes when it is touched.
         needed, limit = layout.slot_bytes + (0 if s.directory else layout.reserved_bytes), memory_limit()
         if needed > limit.available:
@@ -80,13 +60,10 @@ class ReplayBuffer:
                 f"{limit.available / 1e9:.3g} GB available: lower capacity or memory_bytes, "
                 "or use codec='compressed' or directory=..."
             )
-        store, slots = Store(layout), Region.reserve(layout.batch_slots)
-        with store.region.file, slots.file:  # the mappings alone keep the memory from here on
-            pool = Pool(store.region, slots, store.decoder, s.num_workers)
+        store = Store(layout)
         encoder = Encoder(store.references, s.compression_level) if s.compresses else None
-        episodes = [OpenEpisode(env, store.region, encoder, s.codec == "raw") for env in range(s.num_envs)]
-        loader = Loader(layout, store, slots, pool)
-        self._open_parts: _Parts | None = _Parts(store, slots, pool, loader, encoder, episodes)
+        episodes = [OpenEpisode(env, store.staging, encoder, s.codec == "raw") for env in range(s.num_envs)]
+        self._open_parts: _Parts | None = _Parts(store, Loader(store), encoder, episodes)
 
     @uninterrupted
     def start_episode(
@@ -107,9 +84,13 @@ class ReplayBuffer:
             raise ValueError(f"a stack of {self.settings.frame_stack} has no room for {len(frames)} frames")
         if episode.is_open:
             raise RuntimeError("the last episode is still open: add with last=True, or call end_episode()")
+        self.check_workers()
+        if self.settings.compresses and not (references := self._parts.store.references).newest:
+            references[1] = frames[0]
+        self._renew_reference()
         episode.is_open = True
         for each in frames:
-            self._stage(episode, each, values, is_step=False)
+            episode.append(each, values, is_step=False)
 
     @uninterrupted
     def add(
@@ -123,18 +104,20 @@ class ReplayBuffer:
         env: int = 0,
         extras: Mapping[str, ArrayLike] | None = None,
     ) -> None:
-        """Store an action and what it led to. `discount` is the environment's: 0 only if it terminated."""
+        """Store an action and what it led to. `discount` is the environment's: 0 only if it terminated.
+
+        After `ReplayFullError` the step is in the open episode, and `end_episode` tries again.
+        """
         episode, checked = self._episode(env), self._checks.frame(frame)
         values = self._checks.step(action, reward, discount) | self._checks.extras(extras)
         if not episode.is_open:
             raise RuntimeError("no episode is open: call start_episode() first")
-        if episode.steps == self.layout.open_steps:
+        if episode.steps == self._open_steps:
             limit = "capacity" if episode.steps == self.settings.capacity else "max_episode_steps"
             raise ValueError(
                 f"the episode is longer than {limit}={episode.steps}; end_episode() keeps that much"
             )
-        self.check_workers()
-        self._stage(episode, checked, values, is_step=True)
+        episode.append(checked, values, is_step=True)
         if last:
             self.end_episode(env)
         elif self.settings.sample_unfinished:
@@ -165,20 +148,23 @@ class ReplayBuffer:
 
         `importance_exponent`, from 0 to 1, is for the weights of a prioritised buffer. The default is 0.4.
         """
-        weighted = self._weighting(importance_exponent)
-        return Batch(**weighted(self._parts.loader.sample()))
+        exponent = self._checks.importance_exponent(importance_exponent)
+        return Batch(**self._parts.loader.sample().weighted(exponent).fields)
 
     @uninterrupted
     def draw(self, importance_exponent: float | None = None) -> Draw:
         """Take the next batch as row numbers, for a caller that keeps the images. Nothing is decoded."""
-        draw = self.peek(importance_exponent)
-        self._parts.loader.draw()
-        return draw
+        exponent = self._checks.importance_exponent(importance_exponent)
+        return self._parts.loader.draw().weighted(exponent)
 
     def peek(self, importance_exponent: float | None = None) -> Draw:
         """What `draw` would return, without taking that batch."""
-        rows, fields = self._parts.loader.peek()
-        return Draw(rows, self._weighting(importance_exponent)(fields))
+        return self._parts.loader.peek().weighted(self._checks.importance_exponent(importance_exponent))
+
+    @property
+    def drawn_ahead(self) -> list[Draw]:
+        """Without priorities, the very objects that `draw` returns next unless the contents change."""
+        return [] if self._parts.store.priorities else list(self._parts.loader.draws)
 
     @uninterrupted
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
@@ -216,36 +202,39 @@ class ReplayBuffer:
         return self._parts.store.ring.transitions
 
     def stats(self) -> Stats:
-        store, layout = self._parts.store, self.layout
-        rows, frame_bytes = store.ring.head - store.ring.tail, store.ring.frame_bytes_used
-        return Stats(
-            transitions=len(self),
-            reserved_bytes=layout.reserved_bytes,
-            used_bytes=frame_bytes + rows * layout.row_bytes + store.references.used_bytes,
-            slot_bytes=layout.slot_bytes,
-            needed_bytes=layout.budget_for(min(1.1 * frame_bytes / max(rows, 1), self.settings.frame_bytes)),
-            shrunken=store.ring.shrunken,
-        )
+        return self._parts.store.stats()
 
     @property
-    def worker_pids(self) -> list[int]:
-        return self._parts.pool.pids
+    def layout(self) -> Layout:
+        """The sizes of the arrays now. It is replaced when the buffer grows."""
+        return self._parts.store.layout
 
     @property
     def batch_slots(self) -> np.ndarray:
-        """The memory that every batch's pixels are views of, for pinning."""
-        return self._parts.slots.arrays["frames"]
+        """The memory that every batch's pixels are views of, for pinning. `start_workers` replaces it."""
+        return self._parts.loader.slots["frames"]
+
+    @property
+    def worker_pids(self) -> list[int]:
+        return [worker.pid for worker in self._parts.loader.pool.workers]
+
+    def start_workers(self, count: int) -> None:
+        """Decode with `count` new workers from now on."""
+        self.settings = replace(self.settings, num_workers=count)
+        self._parts.store.layout = Layout(self.settings, self.layout.grown)
+        self._parts.loader.start_workers()
 
     def check_workers(self) -> None:
-        """Raise `WorkerError` if a worker has died. `add` and `sample` do so too."""
-        self._parts.pool.check()
+        """Raise `WorkerError` if a worker has died. `start_episode` and `sample` do so too."""
+        for worker in self._parts.loader.pool.workers:
+            worker.check()
 
     def while_waiting(self, check: Callable[[], object]) -> None:
         """Call `check` ten times a second during any wait for a worker, so that it can raise to end the wait.
 
         The buffer stays whole. `checkpoint`, `sync` and `close` never wait for a worker's answer.
         """
-        self._parts.pool.while_waiting = check
+        self._parts.loader.pool.while_waiting = check
 
     def checkpoint(self) -> Checkpoint:
         """Plain values that `restore` turns back into the present contents. Open episodes are not in it."""
@@ -276,7 +265,7 @@ class ReplayBuffer:
         """Stop the workers and give the memory back."""
         parts, self._open_parts = self._open_parts, None
         if parts and os.getpid() == self._owner:
-            parts.pool.close()
+            parts.loader.pool.close()
             if parts.encoder:
                 parts.encoder.thread.shutdown(cancel_futures=True)
 
@@ -311,45 +300,32 @@ class ReplayBuffer:
             )
         return self._open_parts
 
-    def _weighting(self, exponent: float | None) -> Callable[[dict[str, Any]], dict[str, Any]]:
-        """A function that raises the `weight` among a batch's fields to this power."""
-        if self.settings.priority_exponent is None:
-            if exponent is not None:
-                raise ValueError("importance_exponent needs a buffer made with a priority_exponent")
-            return dict
-        if not 0 <= (power := 0.4 if exponent is None else exponent) <= 1:
-            raise ValueError(f"importance_exponent must be between 0 and 1, not {exponent!r}")
-        return lambda fields: fields | {"weight": (fields["weight"] ** power).astype(np.float32)}
-
     def _episode(self, env: int) -> OpenEpisode:
         if not 0 <= env < self.settings.num_envs:
             raise ValueError(f"env must be from 0 to {self.settings.num_envs - 1}, not {env}")
         return self._parts.episodes[env]
 
-    def _stage(
-        self, episode: OpenEpisode, frame: np.ndarray, values: Mapping[str, Any], is_step: bool
-    ) -> None:
-        if self.settings.compresses and not episode.rows:
-            waiting = [other.generation for other in self._parts.episodes if other.rows]
-            episode.generation = self._parts.store.references.choose(frame, waiting)
-        episode.append(frame, values, is_step)
+    def _renew_reference(self) -> None:
+        """Have every open episode use the newest reference.
+
+        So an episode's stored bytes do not depend on when it began, and adding it again after `restore` gives
+        the same ones.
+        """
+        if (parts := self._parts).encoder:
+            generation = parts.store.references.renew()
+            for episode in parts.episodes:
+                episode.use_reference(generation)
 
     def _commit(self, episode: OpenEpisode) -> None:
-        store, loader = self._parts.store, self._parts.loader
-        was_shrunken = store.ring.shrunken
+        store, loader, *_ = self._parts
+        had_overflowed = store.ring.overflowed
+        self._renew_reference()
         loader.discard_prefetch()
         store.append(episode.run())
         episode.clear()
         loader.prefetch()
-        if store.ring.shrunken and not was_shrunken:
-            warnings.warn(self._why_shrunken(), ReplayShrunkWarning, stacklevel=1)
-
-    def _why_shrunken(self) -> str:
-        ring, s = self._parts.store.ring, self.settings
-        if ring.frame_bytes_used / ring.arena_bytes > (ring.head - ring.tail) / ring.rows:
+        if store.ring.overflowed and not had_overflowed:
+            held = f"{len(self):,} of {self.settings.capacity:,} transitions"
             cure = f"memory_bytes={self.stats().needed_bytes:_} would hold them all"
-        else:
-            steps_per_reset_frame = max(1, len(self) // max(1, ring.head - ring.tail - len(self)))
-            cure = f"its reset frames need more room, as with min_episode_steps={steps_per_reset_frame}"
-        held = f"{len(self):,} of {s.capacity:,} transitions"
-        return f"the replay is full at {held}, so the oldest leave early: {cure}"
+            message = f"the replay is full at {held}, so the oldest leave early: {cure}"
+            warnings.warn(message, ReplayShrunkWarning, stacklevel=1)

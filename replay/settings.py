@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -26,7 +27,8 @@ _SMALLEST = {
     "window": 0,
     "compression_level": 1,
 }
-_TAKEN_NAMES = ("frame", "action", "reward", "discount", "action_window", "reward_window", "window_mask")
+_WINDOW_NAMES = ("action_window", "reward_window", "obs_window", "window_mask")
+_TAKEN_NAMES = ("frame", "action", "reward", "discount", *_WINDOW_NAMES)
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,13 @@ class Settings:
     seed: int = 1
     codec: str = "raw"
     memory_bytes: int | None = None
-    """The most that may be reserved, batch slots aside. Required with the compressed codec."""
+    """The most that may be reserved, batch slots aside. With None the buffer grows as far as it must."""
     directory: str | os.PathLike[str] | None = None
     """Back the arrays with a file in this folder instead of with memory."""
     max_episode_steps: int = 1000
     """Sizes the area where an open episode waits. With `sample_unfinished` there is no limit."""
     min_episode_steps: int = 100
-    """Sizes the room for reset frames. If episodes average fewer steps, fewer transitions are held."""
+    """Sizes the room for reset frames at first. If episodes average fewer steps, it grows."""
     action_dtype: DTypeLike = np.float32
     num_envs: int = 1
     extra_fields: Mapping[str, tuple[Sequence[int], DTypeLike]] = field(default_factory=dict)
@@ -69,6 +71,10 @@ class Settings:
     """Append everything that joins the buffer to files in this folder, for `restore`."""
     priority_exponent: float | None = None
     """Draw transitions in proportion to their priority to this power. With None they are drawn uniformly."""
+    expected_frame_bytes: int | None = None
+    """Reserve this much for a compressed frame at first, and not the whole budget."""
+    window_images: bool = False
+    """Also sample the observation that each action of the window led to."""
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -78,8 +84,9 @@ class Settings:
             if not np.iterable(shape := getattr(self, name)):
                 raise ValueError(f"{name} must be a tuple, such as (6,), or () for one number, not {shape!r}")
             checked[name] = tuple(_whole(name, size, 1) for size in shape)
-        if self.memory_bytes is not None:
-            checked["memory_bytes"] = _whole("memory_bytes", self.memory_bytes, 1)
+        for name in ("memory_bytes", "expected_frame_bytes"):
+            if getattr(self, name) is not None:
+                checked[name] = _whole(name, getattr(self, name), 1)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
@@ -90,8 +97,12 @@ class Settings:
             raise ValueError(f"priority_exponent must be None or between 0 and 8, not {exponent!r}")
         if self.codec not in CODECS:
             raise ValueError(f"codec must be one of {CODECS}, not {self.codec!r}")
-        if self.codec == "compressed" and self.memory_bytes is None:
-            raise ValueError("codec='compressed' needs memory_bytes, the budget to reserve")
+        if self.codec == "compressed" and not (self.memory_bytes or self.expected_frame_bytes):
+            raise ValueError("codec='compressed' needs memory_bytes, a budget, or expected_frame_bytes")
+        if self.codec == "raw" and self.expected_frame_bytes:
+            raise ValueError("expected_frame_bytes needs codec='compressed'")
+        if self.window_images and not self.window:
+            raise ValueError("window_images needs a window of at least 1")
         if self.compression_level > 22:
             raise ValueError(f"compression_level must be at most 22, not {self.compression_level}")
         for name in self.extra_fields:
@@ -101,9 +112,19 @@ class Settings:
             if dtype.kind not in "biuf":
                 raise ValueError(f"{name} must hold numbers, not {dtype}")
 
-    @property
+    @cached_property
     def frame_bytes(self) -> int:
         return math.prod(self.frame_shape)
+
+    @property
+    def strip_frames(self) -> int:
+        """The consecutive frames that are sampled from `obs` on: its stack, and those of the window."""
+        return self.frame_stack + self.window * self.window_images
+
+    @property
+    def batch_frames(self) -> int:
+        """The most frames that a batch takes: a strip and a `next_obs` for each transition."""
+        return self.batch_size * (self.strip_frames + self.frame_stack)
 
     @property
     def columns(self) -> dict[str, Spec]:

@@ -1,8 +1,7 @@
 """Process-wide settings for torch and the allocator, and the memory that an update then keeps."""
 
-import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from operator import attrgetter
 
@@ -79,15 +78,3 @@ def _set_variables(variables: dict[str, str]) -> None:
     for name in _variables().keys() - variables.keys():
         del os.environ[name]
     os.environ.update(variables)
-
-
-def activation_bytes(obs_shape: Sequence[int], batch_size: int, hidden_dim: int = 1024) -> int:
-    """Host memory that CPU updates keep, beyond torch's import, the weights, gradients and Adam's state.
-
-    Fitted to the default encoder at batches of 8 to 512. It includes the batch as `stack_channels`
-    copies it, the kernels that are loaded on first use, and the gaps that the allocator leaves.
-    """
-    _, height, width = obs_shape
-    last_map_pixels = math.prod(max((side - 13) // 2, 1) for side in (height, width))
-    per_sample = 11 * math.prod(obs_shape) + 1160 * last_map_pixels + 24 * hidden_dim
-    return 40_000_000 + batch_size * per_sample

@@ -36,7 +36,8 @@ def plan_and_check(found: Resolved, require_gpu: bool) -> tuple[Config, Hardware
         if config.saves_replay and config.snapshot.replay_dir:
             check_writable(Path(config.snapshot.replay_dir))
     limit = memory_limit()
-    plan = plan_run(config, hardware, resumption.replay_capacity if resumption else 0, not resumption)
+    capacity, saved = (resumption.replay_capacity, resumption.snapshot["replay"]) if resumption else (0, None)
+    plan = plan_run(config, hardware, capacity, not resumption, saved)
     log.info(plan.describe(limit, hardware.card_bytes))
     check_memory(plan, limit, hardware.card_bytes)
     check_disk(plan, config, found.folder.path)

@@ -14,10 +14,12 @@ from drqv2.envs import EnvSpec, choose_renderer
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 from drqv2.loggers.tracking import tracker_factory
+from drqv2.resources.activations import activation_bytes
 from drqv2.resources.hardware import Hardware
-from drqv2.resources.plan import Plan, make_plan
+from drqv2.resources.plan import AgentBytes, Plan, make_plan
 from drqv2.resources.trial import try_environment
 from drqv2.runs.state_copy import state_bytes
+from replay.persistence.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +43,24 @@ def measure(config: Config) -> Config:
     return config
 
 
-def plan_run(config: Config, hardware: Hardware, min_capacity: int = 0, check_init: bool = True) -> Plan:
-    """Check the agent, the wrappers and the trackers, and plan the run."""
+def plan_run(
+    config: Config,
+    hardware: Hardware,
+    min_capacity: int = 0,
+    check_init: bool = True,
+    saved_replay: Checkpoint | None = None,
+) -> Plan:
+    """Check the agent, the wrappers and the trackers, and plan the run or its resume from `saved_replay`."""
     config = measure(config)
     agent = checked_agent(config, check_init)
     for node in config.train_wrappers + config.eval_wrappers:
         targets.factory(node)
     for node in config.loggers:
         tracker_factory(node)
-    sizes = state_bytes(agent.state_dict()), state_bytes(agent.policy_state_dict())
-    return make_plan(config, _full_spec(config), hardware, *sizes, min_capacity)
+    spec, hidden_dim = _full_spec(config), config.agent.get("hidden_dim", 1024)
+    activations = activation_bytes(agent, spec.obs_shape(config.frame_stack), config.batch_size, hidden_dim)
+    sizes = AgentBytes(state_bytes(agent.state_dict()), state_bytes(agent.policy_state_dict()), activations)
+    return make_plan(config, spec, hardware, sizes, min_capacity, (saved_replay or {}).get("grown", (0, 0)))
 
 
 def _full_spec(config: Config) -> EnvSpec:
@@ -66,7 +76,12 @@ def _needs_trial(config: Config) -> bool:
         return True
     transitions = min(config.replay_buffer_size, config.train_steps or config.replay_buffer_size)
     raw_bytes = transitions * 3 * config.views * config.image_size**2
-    if allowance(config) or config.replay.codec == "raw" or raw_bytes < _RAW_BYTES_WORTH_A_TRIAL:
+    if (
+        config.offline
+        or allowance(config)
+        or config.replay.codec == "raw"
+        or raw_bytes < _RAW_BYTES_WORTH_A_TRIAL
+    ):
         return False
     with suppress(UserError):  # a login node may have no renderer, and then plans for the raw size
         return bool(choose_renderer())

@@ -132,9 +132,9 @@ def _on_device(run: Run, buffer: ReplayBuffer, check_stop: StopCheck, stack: Exi
     stack.callback(buffer.close)
     buffer.while_waiting(check_stop.signals.check)
     check_stop.checks.append(buffer.check_workers)
-    return stack.enter_context(
-        closing(DeviceReplay(buffer, run.hardware.device, cache=run.plan.device_cache))
-    )
+    plan, device = run.plan, run.hardware.device
+    replay = DeviceReplay(buffer, device, cache=plan.device_cache, fallback_workers=plan.decode_workers)
+    return stack.enter_context(closing(replay))
 
 
 def _make_learner(

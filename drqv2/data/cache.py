@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from drqv2.agent import stack_channels
 from replay import Layout, ReplayBuffer
 from replay.system.limits import memory_limit
 
@@ -17,8 +16,7 @@ _BYTES_PER_UPLOAD = 4_000_000
 
 def cache_bytes(layout: Layout) -> int:
     """Bytes that the cache takes on the device: every row's image, and room to gather a batch."""
-    s = layout.settings
-    return (layout.rows + 2 * s.batch_size * s.frame_stack) * s.frame_bytes
+    return (layout.rows + layout.settings.batch_frames) * layout.settings.frame_bytes
 
 
 class ImageCache:
@@ -30,17 +28,19 @@ class ImageCache:
 
     def __init__(self, buffer: ReplayBuffer, device: torch.device) -> None:
         layout, s = buffer.layout, buffer.settings
-        if device.type == "cpu" and cache_bytes(layout) > (limit := memory_limit()).available:
+        if device.type == "cuda":
+            torch.cuda.empty_cache()  # or torch would keep the memory of a smaller cache beside this one
+        elif cache_bytes(layout) > (limit := memory_limit()).available - limit.margin:
             raise MemoryError(f"{limit.source} has {limit.available / 1e9:.3g} GB available")
         self._buffer, self.rows = buffer, layout.rows
         memory = torch.empty(cache_bytes(layout), dtype=torch.uint8, device=device).view(-1, s.frame_bytes)
         for part in memory.split(_ROWS_PER_FILL):
             part.zero_()  # on a CPU this takes the pages now, so memory stays flat
         self._images = memory[: self.rows]
-        self._stacks = memory[self.rows :].view(2, s.batch_size, s.frame_stack, *s.frame_shape)
+        self._batch = memory[self.rows :].view(-1, *s.frame_shape)
         # A CUDA gather moves one element per thread, so wide elements make it faster.
         words = memory.view(_WORDS[math.gcd(s.frame_bytes, 8)])
-        self._image_words, self._stack_words = words[: self.rows], words[self.rows :]
+        self._image_words, self._batch_words = words[: self.rows], words[self.rows :]
         self._end_row = 0  # held rows before this one are on the device
         self.catch_up()
 
@@ -57,10 +57,9 @@ class ImageCache:
 
     def indices(self, rows: np.ndarray) -> np.ndarray:
         """Where the images of these rows are, as the flat array that `gather` takes."""
-        self.catch_up()
         return rows.reshape(-1) % self.rows
 
-    def gather(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """A batch's `obs` and `next_obs`. All of the work in here is the device's."""
-        torch.index_select(self._image_words, 0, indices, out=self._stack_words)
-        return stack_channels(self._stacks[0]), stack_channels(self._stacks[1])
+    def gather(self, indices: Tensor) -> Tensor:
+        """A batch's frames, valid until the next call. All of the work in here is the device's."""
+        torch.index_select(self._image_words, 0, indices, out=self._batch_words[: len(indices)])
+        return self._batch[: len(indices)]

@@ -55,11 +55,11 @@ class MemoryColumns:
 
     def shrunken_warning(self) -> str | None:
         """A message the first time that the replay's bytes run out before its transitions do."""
-        if self._was_shrunken or not (stats := self.buffer.stats()).shrunken:
+        if self._was_shrunken or not (stats := self.buffer.stats()).overflowed:
             return None
         self._was_shrunken = True
         return (
             f"the replay is full at {stats.transitions:,} of {self.buffer.settings.capacity:,} transitions, "
             f"so the oldest episodes leave early; replay.memory_gb={at_least_gb(stats.needed_bytes)} "
-            "would hold them all"
+            "would hold them all, as would replay.memory_gb=null"
         )

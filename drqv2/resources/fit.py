@@ -8,7 +8,6 @@ from pathlib import Path
 from drqv2.config import Config
 from drqv2.errors import UserError
 from drqv2.resources.plan import GB, Plan
-from drqv2.resources.stopping import memory_margin
 from replay.system.limits import MemoryLimit
 
 log = logging.getLogger(__name__)
@@ -21,14 +20,16 @@ def check_memory(plan: Plan, limit: MemoryLimit, card_bytes: int = 0) -> None:
             f"the device cache needs {plan.card['device cache'] / GB:.2f} GB, but this run has "
             f"{card_bytes / GB:.2f} GB of the card; it would fit with replay.device_cache=false"
         )
-    excess = plan.total + memory_margin(limit) - limit.available
+    excess = plan.total + limit.margin - limit.available
     if excess <= 0:
         return
-    advice = "not even the trainer alone fits, so lower batch_size, image_size or eval_workers"
+    advice = "it would not fit even with no replay, so lower batch_size, image_size, num_envs or eval_workers"
+    if plan.memory.get("demos", 0) >= excess:
+        advice = "it would fit with fewer episodes in demos.path"
     if cures := _cures(plan, excess):
         advice = f"it would fit with {' or '.join(cures)}"
     raise UserError(
-        f"this run needs {plan.total / GB:.2f} GB and {memory_margin(limit) / GB:.2f} GB to spare, "
+        f"this run needs {plan.total / GB:.2f} GB and {limit.margin / GB:.2f} GB to spare, "
         f"but {limit.source} has {limit.available / GB:.2f} GB available; {advice}"
     )
 
@@ -37,8 +38,8 @@ def _cures(plan: Plan, excess: int) -> list[str]:
     """Overrides that each free `excess` bytes, the least drastic first."""
     layout, cures = plan.layout, []
     if plan.memory.get("device cache", 0) >= excess:
-        cures.append(f"replay.device_cache=false replay_buffer_num_workers={layout.settings.num_workers}")
-    if (room := plan.memory["replay"] - excess) < 0:
+        cures.append("replay.device_cache=false")
+    if (room := plan.memory.get("replay", 0) - excess) < 0:
         return cures
     compressed = plan.spec.compressed_bytes
     if layout.settings.codec == "raw" and compressed and layout.budget_for(compressed) <= 0.98 * room:

@@ -43,10 +43,11 @@ class Hardware:
         """Resolve the settings for a machine with this device and `cpus`, which need not be this one."""
         is_cuda = device.type == "cuda"
         threads = cpus if config.threads == "auto" else int(config.threads)
-        # Beside a GPU, the loop and the environment need a core each, and decoding most of the others.
-        eval_cores = math.ceil((cpus - 2) / 3) if is_cuda else cpus - threads
+        # Beside a GPU, the loop and each environment need a core, and decoding most of the others.
+        envs = config.num_envs
+        eval_cores = math.ceil((cpus - 1 - envs) / 3) if is_cuda else cpus - threads - envs * (envs > 1)
         eval_workers = _eval_workers(config, eval_cores)
-        decode_cores = max(1, cpus - 1 - eval_workers) if is_cuda else cpus // 2
+        decode_cores = max(1, cpus - envs - eval_workers) if is_cuda else cpus // 2
         workers = config.replay_buffer_num_workers
         replay_workers = min(decode_cores, _MAX_REPLAY_WORKERS[device.type]) if workers == "auto" else workers
         precision = ("tf32" if is_cuda else "fp32") if config.precision == "auto" else config.precision
@@ -60,6 +61,8 @@ class Hardware:
         hardware = cls.assuming(config, device, cpus := usable_cpus())
         if hardware.threads > cpus:
             log.warning(f"threads={hardware.threads} on {cpus} CPUs will be slow; try threads={cpus}")
+        if config.num_envs > cpus:
+            log.warning(f"num_envs={config.num_envs} on {cpus} CPUs will collect no faster than {cpus} would")
         if hardware.is_cuda:
             free, total = torch.cuda.mem_get_info(device)
             return replace(hardware, card_bytes=min(free, round(total * config.gpu_share)))

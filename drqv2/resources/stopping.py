@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from drqv2.errors import Stopped, UserError
-from replay.system.limits import MemoryLimit, memory_limit
+from replay.system.limits import memory_limit
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 _CHECK_SECONDS = 0.5
@@ -67,11 +67,6 @@ class StopSignals:
             self._reminder.start()
 
 
-def memory_margin(limit: MemoryLimit) -> int:
-    """The bytes that must stay free for a snapshot to be written."""
-    return min(max(limit.total // 20, 64_000_000), 512_000_000)
-
-
 class StopCheck:
     """Raises when called after a signal, and twice a second runs `checks` and looks at the free memory."""
 
@@ -87,7 +82,7 @@ class StopCheck:
         for check in self.checks:
             check()
         limit = memory_limit()
-        if limit.available < memory_margin(limit):
+        if limit.available < limit.margin:
             raise UserError(
                 f"stopped before the kernel would have killed the run: {limit.source} has only "
                 f"{limit.available / 1e6:,.0f} MB of memory left, of {limit.total / 1e6:,.0f} MB"

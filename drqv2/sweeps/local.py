@@ -15,7 +15,6 @@ import torch
 from drqv2.config import Config, rules
 from drqv2.errors import Stopped, UserError
 from drqv2.resources.plan import GB
-from drqv2.resources.stopping import memory_margin
 from drqv2.runs.status import read_status
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.job import Job
@@ -58,7 +57,7 @@ class Local:
 
     def schedule(self, points: Mapping[Path, Point]) -> Schedule:
         limit = memory_limit()
-        room = limit.available - memory_margin(limit)
+        room = limit.available - limit.margin
         wanted, needs = min(self._most_at_once(), len(points)), {}
         for at_once in range(wanted, 0, -1):  # one job that is too large says so itself, with cures
             per_gpu = math.ceil(at_once / (len(self._gpus) or at_once))

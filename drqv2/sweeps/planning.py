@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -49,9 +48,7 @@ def plan_jobs(
             plans[setting] = _plan(config, hardware, folder, camera not in good_cameras)
             good_cameras.add(camera)
         plan, needs_gpu = plans[setting], require_gpu and hardware.is_cuda
-        pinned = (
-            replace(hardware, replay_workers=plan.layout.settings.num_workers).settings if pin_cpus else {}
-        )
+        pinned = hardware.settings if pin_cpus else {}
         if hardware.is_cuda:
             pinned["gpu_share"] = config.gpu_share / runs_per_gpu
         sizes = plan.memory, plan.disk, plan.summed_rss

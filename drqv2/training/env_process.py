@@ -1,6 +1,6 @@
 """One of several training environments, in a process of its own. Its images come through shared memory."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -40,7 +40,7 @@ class EnvProcess:
         self._allowed = timeout and timeout + _START_SECONDS
         own_seed = int(np.random.SeedSequence(seed, spawn_key=[number]).generate_state(1)[0])
         with region.file:
-            arguments = make_env, region.describe(), own_seed
+            arguments = make_env, region, own_seed
             options: dict[str, Any] = {"descriptors": [region.file.fileno()], "environment": _ONE_CORE}
             self.child = Child(f"environment {number}", _SharingRunner, *arguments, **options)
 
@@ -70,8 +70,8 @@ class EnvProcess:
 class _SharingRunner(EnvRunner):
     """Leaves each image in shared memory, and returns the rest of the step."""
 
-    def __init__(self, make_env: Callable[[], Environment], region: Mapping[str, Any], seed: int) -> None:
-        self._frame = Region.attach(region).arrays["frame"]
+    def __init__(self, make_env: Callable[[], Environment], region: Region, seed: int) -> None:
+        self._frame = region.arrays["frame"]
         seed_cpu(seed)
         super().__init__(make_env)
         self.env.seed(seed)

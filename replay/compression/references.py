@@ -1,7 +1,5 @@
 """The references that frames are compressed against, renewed as the policy changes what is seen."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from replay.compression.codec import Decoder
@@ -28,7 +26,7 @@ class References:
 
     @property
     def held_renewed_at(self) -> int:
-        """`renewed_at`, but for a reference that only open episodes use, which a checkpoint lacks."""
+        """The `renewed_at` to save. A reference that no held frame uses is not saved, but made again."""
         in_use = self._ring.needs_reference(self.newest % REFERENCE_SLOTS)
         return self.renewed_at if in_use else self._renewed_before
 
@@ -52,18 +50,12 @@ class References:
         self._sizes[slot], self._generations[slot] = reference.size, generation
         self._writes[slot] += 1
 
-    def choose(self, frame: np.ndarray, waiting: Collection[int]) -> int:
-        """The generation for the frames that begin with `frame`. `waiting` are those of open episodes."""
+    def renew(self) -> int:
+        """Make a new reference if one is due, and return the newest generation."""
         newest, head = self.newest, self._ring.head
-        if not newest:
-            self[1] = frame
-            return 1
         # Often at first, when the reference has seen little; then four times per pass over the ring.
         interval = max(1, min(max(3 * self.renewed_at, 100), self._layout.settings.capacity // 4))
-        if head < self.renewed_at + interval:
-            return newest
-        slot = (newest + 1) % REFERENCE_SLOTS
-        if self._ring.needs_reference(slot) or any(g % REFERENCE_SLOTS == slot for g in waiting):
+        if head < self.renewed_at + interval or self._ring.needs_reference((newest + 1) % REFERENCE_SLOTS):
             return newest
         self[newest + 1] = self._recent_frames(since=max(self.renewed_at, self._ring.tail))
         self._renewed_before, self.renewed_at = self.renewed_at, head

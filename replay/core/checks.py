@@ -1,4 +1,4 @@
-"""What a step must look like. All of it is checked before any of it is stored."""
+"""Checks of what callers pass in. All of a step is checked before any of it is stored."""
 
 import math
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 class StepChecks:
     def __init__(self, settings: Settings) -> None:
         self._frame_shape = settings.frame_shape
+        self._is_prioritised = settings.priority_exponent is not None
         self._action = settings.columns["action"]
         self._extras = {name: settings.columns[name] for name in settings.extra_fields}
 
@@ -34,13 +35,23 @@ class StepChecks:
     def step(self, action: Any, reward: Any, discount: Any) -> dict[str, Any]:
         action = _array("action", action, self._action)
         reward, discount = _number("reward", reward), _number("discount", discount)
-        if not np.isfinite(action).all():
+        if not all(map(math.isfinite, action.ravel().tolist())):  # for a few numbers, quicker than NumPy
             raise ValueError(f"action must be finite, not {action}")
         if not math.isfinite(reward) or abs(reward) > _FLOAT32_MAX:
             raise ValueError(f"reward must be finite in float32, not {reward}")
         if not 0 <= discount <= 1:
             raise ValueError(f"discount must be between 0 and 1, not {discount}")
         return {"action": action, "reward": reward, "discount": discount}
+
+    def importance_exponent(self, exponent: float | None) -> float | None:
+        """The exponent or its default, and None for a buffer without priorities."""
+        if exponent is None:
+            return 0.4 if self._is_prioritised else None
+        if not self._is_prioritised:
+            raise ValueError("importance_exponent needs a buffer made with a priority_exponent")
+        if not 0 <= exponent <= 1:
+            raise ValueError(f"importance_exponent must be between 0 and 1, not {exponent!r}")
+        return exponent
 
 
 def _number(name: str, value: Any) -> float:

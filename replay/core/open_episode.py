@@ -12,7 +12,7 @@ import numpy as np
 from replay.compression import codec
 from replay.compression.references import References
 from replay.core.ring import Run
-from replay.system.children import work_in_background
+from replay.system.child import work_in_background
 from replay.system.region import Region
 
 _FRAMES_PER_JOB = 8  # waking the encoder costs the writer more than storing a frame does
@@ -24,8 +24,8 @@ class Encoder:
 
     def __init__(self, references: References, level: int) -> None:
         self.thread = ThreadPoolExecutor(1, "replay-encoder", initializer=work_in_background)
-        # Two, because environments change to a new reference one after another.
-        self.compressor = lru_cache(2)(lambda g: codec.compressor(references[g].tobytes(), level))
+        self.references = references
+        self.compressor = lru_cache(1)(lambda g: codec.compressor(references[g].tobytes(), level))
         self._busy = threading.Lock()
 
     def compress(self, frame: np.ndarray, generation: int) -> bytes:
@@ -47,13 +47,12 @@ class OpenEpisode:
         self._sizes = storage.arrays["open_sizes"][env]
         self._columns = {name: column[env] for name, column in storage.group("open/").items()}
         self._jobs: deque[Future[None]] = deque()
-        self.is_open = False
+        self.is_open, self.generation = False, 0
         self.clear()
 
     def clear(self) -> None:
         self._wait()
         self.rows = self.lead = self._handed_over = self._packed_bytes = 0
-        self.generation = 0
 
     @property
     def steps(self) -> int:
@@ -73,6 +72,17 @@ class OpenEpisode:
             while self._jobs and (self._jobs[0].done() or len(self._jobs) >= _MAX_JOBS):
                 self._jobs.popleft().result()
             self._jobs.append(self._encoder.thread.submit(self._pack, self._encoder, self._hand_over()))
+
+    def use_reference(self, generation: int) -> None:
+        """Compress against this generation, starting again if some frames have used another."""
+        if self._encoder and self._handed_over and generation != self.generation:
+            self._wait()
+            if not self._keep_raw:
+                packed = self._packed[: self._packed_bytes], self._sizes[: self._handed_over]
+                reference, size = self._encoder.references[self.generation], self._frames.shape[1]
+                self._frames[: self._handed_over] = codec.decode_run(*packed, reference, size)
+            self._handed_over = self._packed_bytes = 0
+        self.generation = generation
 
     def _hand_over(self) -> range:
         rows, self._handed_over = range(self._handed_over, self.rows), self.rows

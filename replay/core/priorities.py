@@ -22,11 +22,15 @@ class Priorities:
     A transition's id is its row's number, which no later row gets.
     """
 
-    def __init__(self, settings: Settings, ring: Ring, storage: Region) -> None:
+    def __init__(self, settings: Settings, ring: Ring, index: Region) -> None:
         self._settings, self._ring, self._transitions = settings, ring, Transitions(settings, ring)
         self._exponent = float(settings.priority_exponent or 0)
-        self._tree = SumTree(list(storage.group("tree/").values()))
         self._highest = 1.0
+        self.use(index)
+
+    def use(self, index: Region) -> None:
+        """Take the tree of a new index. It is empty until `load`."""
+        self._tree = SumTree(list(index.group("tree/").values()))
 
     def draw(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray] | None:
         """A batch's ids, and their importance weights for an exponent of 1."""
@@ -73,18 +77,23 @@ class Priorities:
 
     def state(self) -> dict[str, Any]:
         """As text, because a checkpoint holds plain values."""
-        held = self._tree.leaves[self._held].astype("<f8")
+        held = np.concatenate(self._held, dtype="<f8")
         return {"exponent": self._exponent, "highest": self._highest, "held": base64.b64encode(held).decode()}
 
     def load(self, state: Mapping[str, Any] | None) -> None:
         """Take the state of the same contents. With none, every transition gets the priority 1."""
         self._tree.leaves[:], self._highest = 0, state["highest"] if state else 1.0
         if state:
-            self._tree.leaves[self._held] = np.frombuffer(base64.b64decode(state["held"]), "<f8")
+            (older, newer), saved = self._held, np.frombuffer(base64.b64decode(state["held"]), "<f8")
+            older[:], newer[:] = np.split(saved, [len(older)])
         elif self._ring.head > self._ring.tail:
             self.admit(range(self._ring.tail, self._ring.head))
         self._tree.rebuild()
 
     @property
-    def _held(self) -> np.ndarray:
-        return np.arange(self._ring.tail, self._ring.head) % self._ring.rows
+    def _held(self) -> tuple[np.ndarray, np.ndarray]:
+        """The leaves of the held rows, before and after the ring's seam."""
+        ring = self._ring
+        leaves, first = self._tree.leaves[: ring.rows], ring.tail % ring.rows
+        end = first + ring.head - ring.tail
+        return leaves[first:end], leaves[: max(0, end - ring.rows)]

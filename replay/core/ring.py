@@ -1,11 +1,14 @@
 """The one logical ring: its rows, the bytes of their frames, and the order in which they leave."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from replay.core.layout import REFERENCE_SLOTS, Layout
 from replay.system.region import Region
+
+_MOST_ROWS_AVERAGED = 200_000
 
 
 class Run(NamedTuple):
@@ -25,19 +28,23 @@ class Ring:
 
     COUNTERS = ("tail", "head", "byte_tail", "byte_head", "transitions", "shrunken", "last_users")
 
-    def __init__(self, layout: Layout, storage: Region) -> None:
+    def __init__(self, layout: Layout, index: Region, arena: Region) -> None:
         self.rows, self.arena_bytes = layout.rows, layout.arena_bytes
-        self._capacity = layout.settings.capacity
-        self.index, self.columns = storage.group("index/"), storage.group("column/")
-        self.arena = storage.arrays["arena"]
+        self._capacity, self._frame_bytes = layout.settings.capacity, layout.settings.frame_bytes
+        self.index, self.columns, self._arena = index.group("index/"), index.group("column/"), arena
         self.clear()
 
     def clear(self, first_row: int = 0) -> None:
         self.tail = self.head = first_row
         self.byte_tail = self.byte_head = self.transitions = 0
         self.shrunken = False  # something has left while there was room for its transitions
+        self.overflowed = False  # the same, but not saved
         self.last_users = [-1] * REFERENCE_SLOTS  # the newest row that needs each reference
         self._last_rows: dict[int, int] = {}  # by environment
+
+    @property
+    def arena(self) -> np.ndarray:
+        return self._arena.arrays["arena"]
 
     @property
     def frame_bytes_used(self) -> int:
@@ -86,20 +93,67 @@ class Ring:
 
     def make_room(self, run: Run) -> range:
         """Drop the oldest rows until `run` fits, and return them."""
-        rows, steps, size, first = len(run.sizes), len(run.sizes) - run.lead, run.packed.size, self.tail
-        while self.transitions + steps > self._capacity:
+        rows, size, first = len(run.sizes), run.packed.size, self.tail
+        while self.transitions + rows - run.lead > self._capacity:
             self._drop_oldest()
         while self.head - self.tail + rows > self.rows or self.frame_bytes_used + size > self.arena_bytes:
             self._drop_oldest()
-            self.shrunken = True
+            self.shrunken = self.overflowed = True
         return range(first, self.tail)
 
+    def held_with(self, run: Run) -> tuple[int, int]:
+        """The rows and bytes that would be held once `run` had joined, if only the capacity evicted."""
+        tail, byte_tail, transitions = self.tail, self.byte_tail, self.transitions + len(run.sizes) - run.lead
+        while transitions > self._capacity:
+            tail, byte_tail, steps = self._run_at(tail)
+            transitions -= steps
+        return self.head - tail + len(run.sizes), self.byte_head - byte_tail + run.packed.size
+
+    def averages(self, *shares: float) -> tuple[float, float]:
+        """The rows that a step takes with its reset frames, and the bytes of a frame.
+
+        Each is the largest of its means over all the held rows and over these shares of the newest.
+        """
+        held = self.head - self.tail
+        rows, size = held / max(self.transitions, 1), self.frame_bytes_used / max(held, 1)
+        for share in shares if held else ():
+            at = np.arange(-math.ceil(share * min(held, _MOST_ROWS_AVERAGED)), 0) + self.head % self.rows
+            rows = max(rows, len(at) / int(self.index["is_step"].take(at, mode="wrap").sum()))
+            size = max(size, float(self.index["size"].take(at, mode="wrap").mean()))
+        return rows, size
+
+    def move_index(self, rows: int, index: Region) -> None:
+        """Copy the held rows into a new index."""
+        held = np.arange(self.tail, self.head)
+        source, target = held % self.rows, held % rows
+        arrays = index.group("index/"), index.group("column/")
+        for old, new in zip((self.index, self.columns), arrays, strict=True):
+            for name, values in old.items():
+                new[name][target] = values[source]
+        self.rows, (self.index, self.columns) = rows, arrays
+
+    def move_seam(self, arena_bytes: int) -> None:
+        """Make the ring of bytes this long. The arena must be large enough for the old and the new length."""
+        start, used = self.byte_tail % self.arena_bytes, self.frame_bytes_used
+        # Of frames that wrap, those before the seam move with it and the others stay.
+        wraps = start + used > self.arena_bytes
+        new_start = start + arena_bytes - self.arena_bytes if wraps else min(start, arena_bytes - used)
+        self._arena.memory.move(new_start, start, min(used, self.arena_bytes + self._frame_bytes - start))
+        self.index["offset"] += new_start - self.byte_tail
+        self.arena_bytes, self.byte_tail, self.byte_head = arena_bytes, new_start, new_start + used
+
     def _drop_oldest(self) -> None:
-        count = int(self.index["run_rows"][self.tail % self.rows])
-        at = np.arange(self.tail, self.tail + count) % self.rows
-        self.transitions -= int(np.count_nonzero(self.index["is_step"][at]))
-        self.byte_tail = int(self.index["offset"][at[-1]] + self.index["size"][at[-1]])
-        self.tail += count
+        self.tail, self.byte_tail, steps = self._run_at(self.tail)
+        self.transitions -= steps
+
+    def _run_at(self, row: int) -> tuple[int, int, int]:
+        """The row and the byte after the run that begins at `row`, and its steps."""
+        index, lead = self.index, 0
+        count = index["run_rows"].item(row % self.rows)
+        while not index["is_step"].item((row + lead) % self.rows):
+            lead += 1
+        last = (row + count - 1) % self.rows
+        return row + count, index["offset"].item(last) + index["size"].item(last), count - lead
 
     def _write_frames(self, packed: np.ndarray, starts: np.ndarray) -> None:
         """A frame that begins before the seam runs on into the arena's spare end; later ones wrap."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from replay.core.priorities import Priorities
 from replay.core.ring import Ring
 from replay.core.transitions import Transitions
 from replay.settings import Settings
+
+Array = TypeVar("Array", bound=Any)
 
 
 class NothingToSampleError(RuntimeError):
@@ -29,7 +31,10 @@ class Batch:
     """How many steps lie between `obs` and `next_obs`: `nstep`, or fewer where the sum was cut."""
     extras: dict[str, np.ndarray]
     """Each extra field as `name` at `obs` and `next_name` at `next_obs`. With a window, `action_window`,
-    `reward_window`, and `window_mask`, which is false (and the other two are 0) past the episode's end."""
+    `reward_window`, and `window_mask`, which is false (and the other two are 0) past the episode's end. With
+    `window_images`, `obs_window`, in which the episode's last frame repeats past its end."""
+    frames: np.ndarray
+    """The decoded frames, end to end. The other pixels are views of these."""
     ids: np.ndarray | None = None
     """With priorities: int64 (batch,), for `update_priorities`."""
     weight: np.ndarray | None = None
@@ -43,9 +48,31 @@ class Draw(NamedTuple):
     """A batch without its pixels."""
 
     rows: np.ndarray
-    """int64 (2, batch_size, frame_stack): the rows whose images make up `obs`, and `next_obs`."""
+    """int64 (2, batch_size, frame_stack): the rows whose images make up `obs`, and `next_obs`. With
+    `window_images` it is flat, and `split_frames` tells the images apart."""
     fields: dict[str, Any]
     """The other fields of the `Batch`, by name."""
+
+    def weighted(self, exponent: float | None) -> "Draw":
+        """This draw with its importance weights raised to a power, unless that is None."""
+        if exponent is None:
+            return self
+        return Draw(
+            self.rows, self.fields | {"weight": (self.fields["weight"] ** exponent).astype(np.float32)}
+        )
+
+
+def split_frames(frames: Array, settings: Settings) -> tuple[Array, Array]:
+    """A batch's strips and its `next_obs`, as views of its frames, which may be an array or a tensor.
+
+    A strip is the stack of `obs` and then a frame for each step of the window. Unless frames follow the
+    strips, `next_obs` lies inside them.
+    """
+    s, count = settings, settings.batch_size * settings.strip_frames
+    strips = frames[:count].reshape(s.batch_size, s.strip_frames, *s.frame_shape)
+    if len(frames) == count:
+        return strips, strips[:, s.nstep : s.nstep + s.frame_stack]
+    return strips, frames[count:].reshape(s.batch_size, s.frame_stack, *s.frame_shape)
 
 
 class Sampler(Transitions):
@@ -77,15 +104,16 @@ class Sampler(Transitions):
         factors = np.where(taken, s.discount * self.column("discount", future[1:]).astype(np.float64), 1)
         rewards = np.where(taken, self.column("reward", future[1:]).astype(np.float64), 0)
         for hop in range(1, s.nstep):
-            rewards[hop] *= factors[hop - 1]
+            rewards[0] += rewards[hop] * factors[hop - 1]
             factors[hop] *= factors[hop - 1]
         fields |= {
             "action": self.column("action", future[1]),
-            "reward": rewards.sum(axis=0).astype(np.float32).reshape(*starts.shape, 1),
+            "reward": rewards[0].astype(np.float32).reshape(*starts.shape, 1),
             "discount": factors[-1].astype(np.float32).reshape(*starts.shape, 1),
             "steps": steps.reshape(*starts.shape, 1),
         }
-        extras = self._window(starts) if s.window else {}
+        window = self.follow(starts, "ahead", s.window) if s.window else None
+        extras = {} if window is None else self._window(window)
         for name in s.extra_fields:
             extras[name], extras[f"next_{name}"] = self.column(name, starts), self.column(name, future[-1])
 
@@ -93,7 +121,13 @@ class Sampler(Transitions):
         for side, newest in enumerate((starts, future[-1])):
             rows[:, side] = self.follow(newest, "behind", s.frame_stack - 1)[::-1].transpose(1, 2, 0)
         rows += lap
-        return [Draw(rows[i], _pick(fields, i) | {"extras": _pick(extras, i)}) for i in range(len(rows))]
+        batches = list(rows)
+        if window is not None and s.window_images:
+            strips = np.concatenate([rows[:, 0], window[1:].transpose(1, 2, 0) + lap], axis=2)
+            holds_next = (steps == s.nstep).all(axis=1) & (s.nstep <= s.window)
+            parts = zip(strips, rows[:, 1], holds_next, strict=True)
+            batches = [strip.ravel() if holds else np.append(strip, after) for strip, after, holds in parts]
+        return [Draw(each, _pick(fields, i) | {"extras": _pick(extras, i)}) for i, each in enumerate(batches)]
 
     def _starts(self, randoms: list[np.random.Generator], candidates: int) -> list[np.ndarray]:
         """Uniform over the valid starts: draw rows and reject the others, or list them if they are few."""
@@ -117,9 +151,9 @@ class Sampler(Transitions):
         cause = "no step has been added" if self._settings.sample_unfinished else "no episode has ended"
         raise NothingToSampleError(f"there is nothing to sample: {cause} yet")
 
-    def _window(self, starts: np.ndarray) -> dict[str, np.ndarray]:
+    def _window(self, path: np.ndarray) -> dict[str, np.ndarray]:
         """The window's fields as (batches, batch_size, window, ...). In memory, the window axis is outer."""
-        future = np.ascontiguousarray(self.follow(starts, "ahead", self._settings.window).swapaxes(0, 1))
+        future = np.ascontiguousarray(path.swapaxes(0, 1))
         rows, mask = future[:, 1:], future[:, 1:] > future[:, :-1]
         actions, rewards = self.column("action", rows), self.column("reward", rows)
         actions[~mask] = rewards[~mask] = 0

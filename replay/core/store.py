@@ -1,5 +1,6 @@
 """What the buffer holds, in memory and on disk, and the ways to put it back."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple
 from pathlib import Path
@@ -12,6 +13,7 @@ from replay.compression.references import References
 from replay.core.layout import Layout
 from replay.core.priorities import Priorities
 from replay.core.ring import Ring, Run
+from replay.core.sizing import ReplayFullError, Stats, layout_to_hold, needed_bytes
 from replay.persistence.checkpoint import (
     FORMAT,
     Checkpoint,
@@ -21,22 +23,28 @@ from replay.persistence.checkpoint import (
     segments_of,
 )
 from replay.persistence.journal import Journal, ReplayMismatchError
-from replay.system.region import Region
+from replay.system.limits import memory_limit
+from replay.system.region import Region, region_bytes
+
+log = logging.getLogger("replay")
+
+_LEAST_SPARE = 1.02  # for a machine that has no room for the usual step
 
 
 class Store:
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._settings = layout, layout.settings
-        self.region = Region.reserve(layout.storage, self._settings.directory)
-        self.ring = Ring(layout, self.region)
-        self.decoder = Decoder(self.region)
-        self.references = References(layout, self.region, self.ring, self.decoder)
+        self.layout, self._settings = layout, layout.settings
+        self.arena, self._index, self.staging = (
+            Region.reserve(specs, self._settings.directory)
+            for specs in (layout.arena, layout.index, layout.staging)
+        )
+        self.ring = Ring(layout, self._index, self.arena)
+        self.decoder = Decoder(self.staging)
+        self.references = References(layout, self.staging, self.ring, self.decoder)
         is_prioritised = self._settings.priority_exponent is not None
-        self.priorities = Priorities(self._settings, self.ring, self.region) if is_prioritised else None
-        self._journal = None
-        if self._settings.save_to is not None:
-            directory = Path(self._settings.save_to)
-            self._journal = Journal(directory, self._settings.columns, layout.rows, layout.arena_bytes)
+        self.priorities = Priorities(self._settings, self.ring, self._index) if is_prioritised else None
+        save_to = self._settings.save_to
+        self._journal = None if save_to is None else Journal(Path(save_to), self._settings.columns)
 
     @property
     def journal(self) -> Journal:
@@ -45,22 +53,80 @@ class Store:
         return self._journal
 
     def append(self, run: Run) -> None:
-        if self._journal:  # first, so that a full disk leaves the ring as it was
-            self._journal.append(self.ring.head, run, self.references[run.generation])
-        self._hold(run)
+        """What can fail comes first, so that a full machine or disk leaves the contents as they were."""
+        held = self._as_held(run)
+        self._grow_for(held)
+        if self._journal:
+            self._journal.append(self.ring, run, self.references[run.generation])
+        self._hold(held)
+
+    def stats(self) -> Stats:
+        ring, layout = self.ring, self.layout
+        index_bytes = (ring.head - ring.tail) * layout.row_bytes
+        return Stats(
+            transitions=ring.transitions,
+            reserved_bytes=layout.reserved_bytes,
+            used_bytes=ring.frame_bytes_used + index_bytes + self.references.used_bytes,
+            slot_bytes=layout.slot_bytes,
+            needed_bytes=needed_bytes(layout, ring),
+            shrunken=ring.shrunken,
+            overflowed=ring.overflowed,
+        )
+
+    def _as_held(self, run: Run) -> Run:
+        """The run in the codec of the ring. Saved runs are always compressed."""
+        if self._settings.codec != "raw" or not self._settings.compresses:
+            return run
+        size, frames = self._settings.frame_bytes, run.raw
+        if frames is None:  # restored from disk
+            frames = decode_run(run.packed, run.sizes, self.references[run.generation], size)
+        return run._replace(packed=frames.reshape(-1), sizes=np.full_like(run.sizes, size))
 
     def _hold(self, run: Run) -> None:
-        if self._settings.codec == "raw" and self._settings.compresses:
-            size = self._settings.frame_bytes
-            frames = run.raw
-            if frames is None:  # restored from disk
-                frames = decode_run(run.packed, run.sizes, self.references[run.generation], size)
-            run = run._replace(packed=frames.reshape(-1), sizes=np.full_like(run.sizes, size))
         if self.priorities:
             self.priorities.drop(self.ring.make_room(run))
         self.ring.append(run)
         if self.priorities:
             self.priorities.admit(range(self.ring.head - len(run.sizes), self.ring.head))
+
+    def _grow_for(self, run: Run) -> None:
+        old = self.layout
+        if not (new := layout_to_hold(run, old, self.ring)):
+            return
+        try:
+            self._resize(new)
+        except ReplayFullError:
+            self._resize(layout_to_hold(run, old, self.ring, _LEAST_SPARE) or new)
+        cause = "its episodes are shorter" if new.rows > old.rows else "its images are larger"
+        log.warning(f"the replay has grown {_growth(old, self.layout)}, because {cause} than planned")
+
+    def _resize(self, layout: Layout) -> None:
+        """Move the contents, which must fit, into this layout. Raises `ReplayFullError` before any change."""
+        old, index, directory = self.layout, None, self._settings.directory
+        problem = f"the replay must grow {_growth(old, layout)}"
+        more = max(0, layout.arena_bytes - old.arena_bytes) + region_bytes(layout.index) * (
+            layout.rows != old.rows
+        )
+        if more and not directory and more > (limit := memory_limit()).available - limit.margin:
+            spare = max(0, limit.available - limit.margin)
+            raise ReplayFullError(f"{problem}, but {limit.source} has only {spare / 1e9:.3g} GB to spare")
+        try:
+            if layout.rows != old.rows:
+                index = Region.reserve(layout.index, directory)
+            if layout.arena_bytes > old.arena_bytes:
+                self.arena.resize(layout.arena)
+        except OSError as error:
+            raise ReplayFullError(f"{problem} ({error.strerror})") from error
+        self.ring.move_seam(layout.arena_bytes)
+        if index:
+            priorities, self._index = self._saved_priorities(), index
+            self.ring.move_index(layout.rows, index)
+            if self.priorities:
+                self.priorities.use(index)
+                self._load_priorities(priorities)
+        self.layout = layout
+        if layout.arena_bytes < old.arena_bytes:  # within a budget, the index has taken some of its bytes
+            self.arena.resize(layout.arena)
 
     def images(self, rows: np.ndarray) -> np.ndarray:
         images = np.empty((len(rows), self._settings.frame_bytes), np.uint8)
@@ -83,6 +149,7 @@ class Store:
             "rows": describe_rows(self._settings),
             "tail": self.ring.tail,
             "head": self.ring.head,
+            "grown": self.layout.grown,
             "shrunken": self.ring.shrunken,
             "renewed_at": self.references.held_renewed_at,
             "segments": [list(astuple(segment)) for segment in self.journal.since(self.ring.tail)],
@@ -96,19 +163,25 @@ class Store:
         exponent = self._settings.priority_exponent
         if (saved := checkpoint.get("priorities", {}).get("exponent", exponent)) != exponent:
             raise ReplayMismatchError(f"the replay in {directory} has priority_exponent={saved}")
+        too_small = ReplayMismatchError(f"the replay in {directory} does not fit this capacity and budget")
+        try:
+            self._resize(Layout(self.layout.settings, checkpoint.get("grown", (0, 0))))
+        except ValueError as error:
+            raise too_small from error
         self.references.clear()
         self.ring.clear(checkpoint["tail"])
         try:
             for run, reference in saved_runs(directory, checkpoint):
-                if len(run.sizes) > self._layout.open_rows or reference.size > self._layout.reference_bytes:
+                if len(run.sizes) > self.layout.open_rows or reference.size > self.layout.reference_bytes:
                     break
                 if not run.lead and not self._settings.sample_unfinished:
                     raise ReplayMismatchError(f"the replay in {directory} needs sample_unfinished=True")
                 if run.generation not in self.references:
                     self.references[run.generation] = reference
-                self._hold(run)
+                self._grow_for(held := self._as_held(run))
+                self._hold(held)
             if (self.ring.tail, self.ring.head) != (checkpoint["tail"], checkpoint["head"]):
-                raise ReplayMismatchError(f"the replay in {directory} does not fit this capacity and budget")
+                raise too_small
         except BaseException:
             self.references.clear()
             self.ring.clear()
@@ -126,9 +199,10 @@ class Store:
         """Everything held, as views of the parts of the arrays that are in use."""
         counters = {name: getattr(self.ring, name) for name in Ring.COUNTERS}
         contents = {"ring": counters, "renewed_at": self.references.renewed_at, "arrays": self._in_use()}
-        return contents | self._saved_priorities()
+        return contents | {"grown": self.layout.grown} | self._saved_priorities()
 
     def set_contents(self, contents: dict[str, Any]) -> None:
+        self._resize(Layout(self.layout.settings, contents.get("grown", (0, 0))))
         vars(self.ring).update(contents["ring"])
         self.references.renewed_at = contents["renewed_at"]
         for name, array in self._in_use().items():
@@ -136,7 +210,7 @@ class Store:
         self._load_priorities(contents)
 
     def _in_use(self) -> dict[str, np.ndarray]:
-        ring, arrays = self.ring, self.region.arrays
+        ring, arrays = self.ring, self._index.arrays | self.staging.arrays
         in_use = {name: array for name, array in arrays.items() if name.startswith("reference")}
         in_use |= {
             name: a[: ring.head] for name, a in arrays.items() if name.startswith(("index/", "column/"))
@@ -147,3 +221,8 @@ class Store:
             "arena": ring.arena[start:end],
             "wrapped": ring.arena[: max(0, end - ring.arena_bytes)],
         }
+
+
+def _growth(old: Layout, new: Layout) -> str:
+    sizes = f"from {old.reserved_bytes / 1e9:.3g} to {new.reserved_bytes / 1e9:.3g} GB"
+    return f"{sizes} to hold all {new.settings.capacity:,} transitions"

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from replay.core.ring import Run
+from replay.core.ring import Ring, Run
 from replay.settings import Spec
 
 SEGMENTS_PER_RING = 24
@@ -43,15 +43,15 @@ class Segment:
 
 
 class Journal:
-    def __init__(self, directory: Path, columns: Mapping[str, Spec], rows: int, arena_bytes: int) -> None:
+    def __init__(self, directory: Path, columns: Mapping[str, Spec]) -> None:
         self.directory, self._columns = directory, columns
-        self._segment_rows, self._segment_bytes = rows / SEGMENTS_PER_RING, arena_bytes / SEGMENTS_PER_RING
         self.segments: list[Segment] = []
         self._references: set[int] = set()  # in the last segment; each segment carries all that it needs
         self._unsynced: set[Path] = set()
 
-    def append(self, row: int, run: Run, reference: np.ndarray) -> None:
-        segment = self.segments[-1] if self.segments else None
+    def append(self, ring: Ring, run: Run, reference: np.ndarray) -> None:
+        """Save a run that is about to join the ring."""
+        row, segment = ring.head, self.segments[-1] if self.segments else None
         if not segment and not row and any(self.directory.glob("*.segment")):
             raise FileExistsError(
                 f"{self.directory} holds another buffer's segments: restore a checkpoint of theirs, "
@@ -59,8 +59,8 @@ class Journal:
             )
         if (
             not segment
-            or row - segment.first_row >= self._segment_rows
-            or segment.size >= self._segment_bytes
+            or row - segment.first_row >= ring.rows / SEGMENTS_PER_RING
+            or segment.size >= ring.arena_bytes / SEGMENTS_PER_RING
         ):
             if not segment:  # later, a missing folder has been moved, and a new one would split the replay
                 self.directory.mkdir(parents=True, exist_ok=True)

@@ -24,6 +24,7 @@ from typing import Any
 _JOB_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP}
 _CHECK_MILLISECONDS = 100
 _EXIT_SECONDS = 2
+_PROGRAM = f"import {__name__} as child; child._main()"
 
 
 class WorkerError(RuntimeError):
@@ -67,7 +68,7 @@ class Child:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_SIGNALS)
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(theirs.fileno()), name],
+                [sys.executable, "-P", "-c", _PROGRAM, str(os.getpid()), str(theirs.fileno()), name],
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 pass_fds=[theirs.fileno(), *descriptors],
@@ -195,7 +196,7 @@ def _leave_with(parent_pid: int) -> None:
     os._exit(0)
 
 
-if __name__ == "__main__":
+def _main() -> None:
     threading.Thread(target=_leave_with, args=(int(sys.argv[1]),), daemon=True).start()
     os.set_inheritable(int(sys.argv[2]), False)
     with suppress(EOFError, ConnectionError):

@@ -18,6 +18,11 @@ class MemoryLimit:
     available: int  # bytes that could still be allocated, if every file cache were dropped
     source: str  # "this machine" or "the cgroup"
 
+    @property
+    def margin(self) -> int:
+        """The bytes that must stay free, so that a program can still save its state."""
+        return min(max(self.total // 20, 64_000_000), 512_000_000)
+
 
 def memory_limit() -> MemoryLimit:
     """The limit that would be reached first: the machine's, this cgroup's or an ancestor's."""

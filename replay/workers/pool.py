@@ -1,78 +1,49 @@
 """The writer's side of the workers."""
 
-import json
 import os
-import select
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
-from subprocess import Popen
 
-from replay.compression.codec import Decoder
-from replay.system.children import describe_exit, start_child, stop_child
+from replay.core.store import Store
+from replay.system.child import Child
 from replay.system.region import Region
-from replay.workers.shard import DONE, Shard
-
-_CHECK_MILLISECONDS = 100
-
-
-class WorkerError(RuntimeError):
-    """A worker process has died."""
+from replay.workers.shard import Shard, worker_shard
 
 
 class Pool:
-    """Fills batch slots: with one process per shard, or in this process if `count` is 0."""
+    """Fills batch slots: with one process per shard, or in this process if there are no workers."""
 
-    def __init__(self, storage: Region, slots: Region, decoder: Decoder, count: int) -> None:
-        self._whole = Shard(storage, slots, decoder, 0, 1)
-        self._workers: list[Popen[bytes]] = []
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.workers: list[Child] = []
         self.while_waiting: Callable[[], object] = lambda: None
-        self.close = weakref.finalize(self, _stop, self._workers, os.getpid())
-        regions = {"storage": storage.describe(), "slots": slots.describe()}
+        self.close = weakref.finalize(self, _stop, self.workers, os.getpid())
+
+    def start(self, slots: Region, count: int) -> None:
+        """Fill these slots from now on, with `count` new workers."""
+        _stop(self.workers, os.getpid())
+        self._whole = Shard(self._store.arena, slots, self._store.decoder, 0, 1)
+        regions = self._store.arena, slots, self._store.staging
+        descriptors = [region.file.fileno() for region in regions]
         for number in range(count):
-            orders = json.dumps({**regions, "number": number, "count": count})
-            self._workers.append(
-                start_child("replay.workers.worker", orders, (storage.file.fileno(), slots.file.fileno()))
-            )
-        self._busy = list(self._workers)  # each answers once it is ready
+            name = f"replay worker {number}"
+            self.workers.append(Child(name, worker_shard, *regions, number, count, descriptors=descriptors))
         self.wait()
 
-    @property
-    def pids(self) -> list[int]:
-        return [worker.pid for worker in self._workers]
-
-    def start_filling(self, slot: int) -> None:
-        if not self._workers:
-            self._whole.fill(slot)
-        for worker in self._workers:
-            assert worker.stdin
-            with suppress(BrokenPipeError):  # `wait` says who died and how
-                worker.stdin.write(bytes([slot]))
-            self._busy.append(worker)
+    def start_filling(self, slot: int, frames: int) -> None:
+        size = self._store.ring.arena.size
+        if not self.workers:
+            self._whole.fill(slot, frames, size)
+        for worker in self.workers:
+            worker.submit("fill", slot, frames, size)
 
     def wait(self, all_but: int = 0) -> None:
-        """Until the slots asked for are filled, except for the `all_but` newest."""
-        while len(self._busy) > all_but * len(self._workers):
-            worker, answers = self._busy[0], select.poll()
-            assert worker.stdout
-            answers.register(worker.stdout, select.POLLIN)
-            while not answers.poll(_CHECK_MILLISECONDS):
-                self.check()
-                self.while_waiting()
-            # Any other byte is text, printed by whatever the user's Python runs at start-up.
-            if (reply := worker.stdout.read(1)) == DONE:
-                self._busy.pop(0)
-            elif not reply:
-                worker.wait()
-                self.check()
-
-    def check(self) -> None:
-        for number, worker in enumerate(self._workers):
-            if (code := worker.poll()) is not None:
-                raise WorkerError(f"replay worker {number} (pid {worker.pid}) {describe_exit(code)}")
+        """Wait until the slots asked for are filled, except for the `all_but` newest."""
+        for worker in self.workers:
+            while worker.unanswered > all_but:
+                worker.result(self.while_waiting)
 
 
-def _stop(workers: "list[Popen[bytes]]", owner: int) -> None:
-    if os.getpid() == owner:  # a forked copy of the buffer must not take the workers with it
-        for worker in workers:
-            stop_child(worker)
+def _stop(workers: list[Child], owner: int) -> None:
+    while workers and os.getpid() == owner:  # a forked copy of the buffer must not take the workers with it
+        workers.pop().close()

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from drqv2.agent import stack_channels
-from drqv2.data import DeviceReplay, cache, cache_bytes
+from drqv2.data import DeviceReplay, cache, cache_bytes, device_replay
 from drqv2.data.transfer import send_together
 from drqv2.envs import Step
 from replay import Layout, NothingToSampleError, ReplayBuffer, Settings
@@ -35,11 +35,12 @@ class Replays(ExitStack):
         self.options, self.random = OPTIONS | options, np.random.default_rng(0)
         self.plain, self.all = self.enter_context(ReplayBuffer(**self.options)), []
 
-    def open(self, cache, device="cpu", checkpoint=None, **options):
+    def open(self, cache, device="cpu", checkpoint=None, fallback_workers=0, **options):
         buffer = self.enter_context(ReplayBuffer(**self.options | options))
         if checkpoint:
             buffer.restore(checkpoint)
-        self.all.append(self.enter_context(closing(DeviceReplay(buffer, torch.device(device), cache=cache))))
+        replay = DeviceReplay(buffer, torch.device(device), cache=cache, fallback_workers=fallback_workers)
+        self.all.append(self.enter_context(closing(replay)))
         return self.all[-1]
 
     def step(self, last=False, terminal=False):
@@ -70,7 +71,15 @@ class Replays(ExitStack):
     def expected(self):
         batch = self.plain.sample()
         obs, action, reward, discount, next_obs = map(torch.from_numpy, batch)
-        extras = {name: torch.from_numpy(value) for name, value in batch.extras.items()}
+        extras = {
+            name: torch.from_numpy(value) for name, value in batch.extras.items() if name != "obs_window"
+        }
+        if "obs_window" in batch.extras:
+            stacks, mask = batch.extras["obs_window"].copy(), batch.extras["window_mask"]
+            stacks[~mask] = 0
+            extras["obs_window"] = stack_channels(torch.from_numpy(stacks).flatten(0, 1)).unflatten(
+                0, mask.shape
+            )
         return stack_channels(obs), action, reward, discount, stack_channels(next_obs), extras
 
     def compare(self, batches=2):
@@ -99,6 +108,7 @@ def assert_identical(found, expected):
             "nstep": st.integers(1, 3),
             "codec": st.sampled_from(["raw", "compressed"]),
             "sample_unfinished": st.booleans(),
+            "window_images": st.booleans(),
         }
     ),
     bytes_per_image=st.sampled_from([20, 200]),
@@ -190,12 +200,26 @@ def test_environments_keep_their_open_episodes_apart(device):
         assert replays.all[0].cached
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_windows_of_images_and_long_runs_of_batches_survive_the_buffers_growth(device):
+    with Replays(window=4, window_images=True, min_episode_steps=12) as replays:
+        cached, _ = replays.open(True, device), replays.open(False, device)
+        rows = cached.buffer.layout.rows
+        for length in [12] * 4 + [3] * 15:
+            replays.episode(length, terminal=length == 3)
+            replays.compare(20 if length == 12 else 1)
+        assert cached.cached and cached.buffer.layout.rows > rows and len(cached) == 39
+        assert cached.sample().extras["obs_window"].shape == (16, 4, 9, 6, 6)
+
+
 def gather_wrong_pixels(self, indices, gather=cache.ImageCache.gather):
     return gather(self, indices.flip(0))
 
 
-def gather_wrong_strides(self, indices, gather=cache.ImageCache.gather):
-    return [obs.contiguous() for obs in gather(self, indices)]
+def send_wrong_strides(arrays, device):
+    """For the cache's batches only, which begin with its indices."""
+    sent = send_together(arrays, device)
+    return [tensor.contiguous() for tensor in sent] if arrays[0].dtype == np.int64 else sent
 
 
 def run_out_of_memory(*_):
@@ -206,20 +230,22 @@ def run_out_of_memory(*_):
     ("owner", "name", "fault", "cause"),
     [
         (cache.ImageCache, "gather", gather_wrong_pixels, "first batch differs"),
-        (cache.ImageCache, "gather", gather_wrong_strides, "first batch differs"),
+        (device_replay, "send_together", send_wrong_strides, "first batch differs"),
         (cache.ImageCache, "gather", run_out_of_memory, "failed (CUDA out of memory.)"),
         (cache, "cache_bytes", run_out_of_memory, "cannot be allocated on cpu (CUDA out of memory.)"),
         (cache, "memory_limit", lambda: MemoryLimit(10**9, 1000, "the cgroup"), "the cgroup has 1e-06 GB"),
     ],
 )
-def test_a_faulty_cache_costs_one_warning(owner, name, fault, cause, monkeypatch, caplog):
+def test_a_faulty_cache_costs_one_warning_and_starts_the_workers(
+    owner, name, fault, cause, monkeypatch, caplog
+):
     monkeypatch.setattr(owner, name, fault)
     with Replays() as replays, caplog.at_level(logging.WARNING):
-        replay = replays.open(cache=True)
+        replay = replays.open(cache=True, fallback_workers=1)
         for _ in range(3):
             replays.episode(10)
             replays.compare()
-        assert not replay.cached
+        assert not replay.cached and len(replay.buffer.worker_pids) == 1
     assert len(caplog.messages) == 1 and cause in caplog.messages[0]
 
 

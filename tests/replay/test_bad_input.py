@@ -91,6 +91,8 @@ def test_an_episode_that_is_too_long_can_still_be_kept(limit):
         ({"discount": np.nan}, "discount"),
         ({"codec": "zip"}, "codec"),
         ({"codec": "compressed", "memory_bytes": None}, "needs memory_bytes"),
+        ({"expected_frame_bytes": 10}, "needs codec='compressed'"),
+        ({"window_images": True}, "needs a window"),
         ({"memory_bytes": 1000}, "too small"),
         ({"compression_level": 23}, "compression_level"),
         ({"action_dtype": object}, "must hold numbers"),

@@ -73,6 +73,46 @@ def test_extras_and_windows_follow_their_steps():
         }
 
 
+@pytest.mark.parametrize("terminal", [False, True])
+@pytest.mark.parametrize(("nstep", "window", "stack"), [(3, 5, 3), (3, 3, 3), (4, 2, 3), (1, 1, 1)])
+def test_a_window_has_the_observation_that_each_action_led_to(nstep, window, stack, terminal):
+    options = {
+        "nstep": nstep,
+        "window": window,
+        "frame_stack": stack,
+        "batch_size": 64,
+        "codec": "compressed",
+    }
+    with small_buffer(**options, window_images=True) as buffer, small_buffer(**options) as plain:
+        writer = Writer(buffer, plain)
+        for _ in range(9):
+            writer.episode(9, terminal=terminal)
+        batch, starts = buffer.sample(), writer.starts(writer.newest(60))
+        assert same(batch, plain.sample())
+        assert batch.extras["obs_window"].shape == (64, window, stack, *FRAME_SHAPE)
+        for row, number in enumerate(writer.check(batch, starts)):
+            episode, t = starts[number]
+            assert batch.extras["window_mask"][row].tolist() == [t + k < 9 for k in range(window)]
+            for k in range(min(window, 9 - t)):
+                assert np.array_equal(batch.extras["obs_window"][row, k], episode.stack(t + k + 1, stack))
+
+
+def test_batches_that_are_drawn_together_are_those_drawn_one_by_one():
+    options = {"window": 3, "window_images": True, "capacity": 200}
+    with small_buffer(**options) as buffer, small_buffer(**options) as single:
+        writer = Writer(buffer, single)
+        for length in [*[12] * 20, 2, 2, 5]:
+            writer.episode(length, terminal=length == 5)
+        most_ahead = 0
+        for number in range(100):
+            single.skip_to_batch(number)
+            batch, expected = buffer.sample(), single.sample()
+            assert same(batch, expected) and same(batch.extras.values(), expected.extras.values())
+            assert not single.drawn_ahead
+            most_ahead = max(most_ahead, len(buffer.drawn_ahead))
+        assert most_ahead > 16
+
+
 def test_whole_number_actions_are_kept_exactly_or_refused():
     with small_buffer(action_shape=(), action_dtype=np.int32, nstep=1) as buffer:
         buffer.start_episode(grey(0))
@@ -97,7 +137,8 @@ def test_noise_costs_no_more_than_raw_frames_and_plain_frames_far_less():
     assert used["compressed", 0] < 0.05 * used["raw", 1]
 
 
-def test_a_frame_that_stacks_share_is_decoded_once(monkeypatch):
+@pytest.mark.parametrize("window", [0, 5])
+def test_a_frame_that_stacks_share_is_decoded_once(window, monkeypatch):
     decoded, make = [], codec._decompressor
 
     class Counting:
@@ -109,9 +150,12 @@ def test_a_frame_that_stacks_share_is_decoded_once(monkeypatch):
             return decoded[-1]
 
     monkeypatch.setattr(codec, "_decompressor", Counting)
-    with small_buffer(codec="compressed", nstep=1, batch_size=2) as buffer:
+    with small_buffer(
+        codec="compressed", nstep=1, batch_size=2, window=window, window_images=window > 0
+    ) as buffer:
         buffer.start_episode(grey(0))
         for t in range(1, 13):
             buffer.add(grey(t), [t], 0, 1, last=t == 12)
         batch = buffer.sample()
-    assert sorted(frame[0] for frame in decoded) == list(np.unique([batch.obs, batch.next_obs]))
+    shown = np.union1d([batch.obs, batch.next_obs], batch.extras.get("obs_window", batch.obs))
+    assert sorted(frame[0] for frame in decoded) == list(shown)

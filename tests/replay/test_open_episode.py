@@ -1,9 +1,8 @@
 import tracemalloc
 
 import numpy as np
-import pytest
 
-from replay import ReplayBuffer, ReplayShrunkWarning
+from replay import ReplayBuffer
 from tests.replay.model import Writer, small_buffer
 
 
@@ -35,16 +34,11 @@ def test_an_episode_may_end_while_the_encoder_works_on_another():
         assert all(writer.check(buffer.sample(), starts) for _ in range(30))
 
 
-def test_the_room_that_the_warning_asks_for_holds_every_reset_frame():
-    def fill(min_episode_steps):
-        frame = np.zeros(4, np.uint8)
-        with ReplayBuffer(600, (4,), (), min_episode_steps=min_episode_steps) as buffer:
-            for _ in range(100):
-                buffer.start_episode(frame, earlier=[frame])
-                for t in range(12):
-                    buffer.add(frame, 0.0, 0.0, 1.0, last=t == 11)
-            return len(buffer)
-
-    with pytest.warns(ReplayShrunkWarning, match="min_episode_steps=6"):
-        assert fill(10) < 600
-    assert fill(6) == 600
+def test_earlier_frames_never_crowd_out_transitions():
+    frame = np.zeros(4, np.uint8)
+    with ReplayBuffer(600, (4,), (), min_episode_steps=10) as buffer:
+        for _ in range(100):
+            buffer.start_episode(frame, earlier=[frame])
+            for t in range(12):
+                buffer.add(frame, 0.0, 0.0, 1.0, last=t == 11)
+        assert len(buffer) == 600

@@ -62,7 +62,7 @@ def wait_until_ended(processes):
     return all(map(has_ended, processes))
 
 
-def test_a_dead_worker_is_named_by_sample_and_by_add():
+def test_a_dead_worker_is_named_by_sample_and_by_the_next_episode():
     with small_buffer(num_workers=2) as buffer:
         writer, pid = exercise(buffer), buffer.worker_pids[1]
         os.kill(pid, signal.SIGKILL)
@@ -105,7 +105,7 @@ time.sleep(300)
     assert len(workers) == 2 and wait_until_ended(workers)
     # What has no name is freed with the last process that maps it.
     shared = [line for line in maps if " rw-s " in line]
-    assert len(shared) == 2 and all(line.endswith("(deleted)") for line in shared)
+    assert len(shared) == 4 and all(line.endswith("(deleted)") for line in shared)
     assert any(str(tmp_path) in line for line in shared) == on_disk and not list(tmp_path.iterdir())
 
 
@@ -126,22 +126,16 @@ def test_memory_is_taken_at_the_start_and_given_back_by_close():
     assert shared_mb() - before < 1 and has_ended(worker)
 
 
-def test_the_replay_loads_no_torch_and_a_worker_only_numpy_and_the_codec():
+def test_the_replay_loads_only_numpy_psutil_and_the_codec():
     script = """
 import sys
 before = set(sys.modules)
-def loaded():
-    new = [module for name, module in sys.modules.items() if name not in before]
-    names = {module.__name__.partition('.')[0] for module in new if getattr(module, '__file__', None)}
-    return sorted(name for name in names - sys.stdlib_module_names if not name.startswith('_'))
-import replay.workers.worker
-print(*loaded())
 from replay import *
-print(*loaded())
+new = [module for name, module in sys.modules.items() if name not in before]
+names = {module.__name__.partition('.')[0] for module in new if getattr(module, '__file__', None)}
+print(*sorted(name for name in names - sys.stdlib_module_names if not name.startswith('_')))
 """
-    worker, whole = succeed([sys.executable, "-c", script]).splitlines()
-    assert worker == "numpy replay zstandard"
-    assert whole == "numpy psutil replay zstandard"
+    assert succeed([sys.executable, "-c", script]) == "numpy psutil replay zstandard\n"
 
 
 @pytest.mark.slow

@@ -82,6 +82,46 @@ def test_resuming_is_exact_when_the_budget_binds_and_an_episode_had_begun(tmp_pa
         buffer.close()
 
 
+@pytest.mark.filterwarnings("ignore::replay.ReplayShrunkWarning")
+@pytest.mark.parametrize("exponent", [None, 0.7])
+@pytest.mark.parametrize(
+    "storage",
+    [{"memory_bytes": 30_000}, {"memory_bytes": None, "expected_frame_bytes": 5}],
+    ids=["bound", "growing"],
+)
+def test_any_step_can_be_resumed_by_adding_the_open_episodes_again(storage, exponent, tmp_path):
+    options = storage | {"codec": "compressed", "capacity": 200, "num_envs": 3, "min_episode_steps": 12}
+    options |= {"priority_exponent": exponent}
+    with small_buffer(**options, save_to=tmp_path / "straight") as straight:
+        buffer = small_buffer(**options, save_to=tmp_path / "stopped")
+        writer = Writer(straight, buffer)
+        for step in range(500):
+            env = step % 3
+            longest = env in writer.open and len(writer.open[env].ids) == 11
+            writer.step(env=env, last=longest or writer.random.random() < step / 1500, noise=step / 1000)
+            if straight.can_sample:
+                batch = straight.sample()
+                assert same(buffer.sample(), batch)
+                for each in writer.buffers if exponent else ():
+                    each.update_priorities(batch.ids, abs(batch.reward))
+            if step % 17 == 0:
+                checkpoint = json.loads(json.dumps(buffer.checkpoint()))
+                assert checkpoint | {"segments": 0} == straight.checkpoint() | {"segments": 0}
+                buffer.close()
+                buffer = restored(tmp_path / "stopped", checkpoint, **options)
+                writer.buffers = (straight, buffer)
+                for env, episode in sorted(writer.open.items()):
+                    buffer.start_episode(episode.frames[0], env=env)
+                    steps = zip(
+                        episode.frames[1:], episode.ids, episode.rewards, episode.discounts, strict=True
+                    )
+                    for frame, number, reward, discount in steps:
+                        buffer.add(frame, [number], reward, discount, env=env)
+                assert buffer.stats() == straight.stats()
+        assert straight.stats().shrunken == bool(storage["memory_bytes"]) != any(straight.layout.grown)
+        buffer.close()
+
+
 def test_single_steps_of_several_environments_come_back(tmp_path):
     options = {"sample_unfinished": True, "num_envs": 2, "codec": "compressed"}
     with small_buffer(**options, save_to=tmp_path) as buffer:

@@ -1,15 +1,19 @@
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from drqv2.agent import Encoder
 from drqv2.build.planning import plan_run
 from drqv2.config import Config, compose
 from drqv2.envs import PAPER_TASKS, Renderer
 from drqv2.errors import UserError
+from drqv2.resources.activations import activation_bytes
 from drqv2.resources.fit import check_disk, check_memory
 from drqv2.resources.hardware import Hardware
+from drqv2.resources.plan import EVALUATION_WORKER_BYTES
 from replay.system.limits import MemoryLimit
 
 
@@ -87,6 +91,7 @@ def test_the_plan_says_how_many_transitions_fit_and_what_holds_them_all():
 def test_the_cache_is_taken_when_it_fits_beside_the_update(setting, card, cached):
     plan = planned(f"replay.device_cache={setting}", device="cuda", cpus=8, card=card)[0]
     assert (plan.device_cache, plan.layout.settings.num_workers) == (cached, 0 if cached else 5)
+    assert plan.decode_workers == 5 and plan.memory["workers"] > 0.1e9  # they start if the cache is dropped
     assert plan.card.get("device cache", 0) == pytest.approx(21.25e9 * cached, rel=0.01)
     assert plan.memory.get("device cache", 0) < 0.02e9
 
@@ -98,6 +103,62 @@ def test_a_cache_that_cannot_fit_is_refused_with_the_way_out():
     with pytest.raises(UserError, match="it would fit with") as error:
         check(16e9, "replay.device_cache=true")
     check(16e9, *str(error.value).partition("it would fit with ")[2].split(" or ")[0].split())
+
+
+def test_a_cuda_evaluation_worker_gets_the_figure_that_scoring_uses():
+    one, three = (planned(f"eval_workers={count}", device="cuda")[0].memory["evaluation"] for count in (1, 3))
+    assert (three - one) / 2 > EVALUATION_WORKER_BYTES["cuda"] == 2e9
+
+
+def test_each_environment_has_a_process_and_an_open_episode():
+    one, eight = (planned(f"num_envs={count}")[0] for count in (1, 8))
+    assert "environments" not in one.memory and eight.memory["environments"] > 8 * one.spec.memory_bytes[1]
+    assert eight.layout.settings.num_envs == 8 and eight.summed_rss - eight.total > one.summed_rss - one.total
+    assert eight.memory["replay"] - one.memory["replay"] == pytest.approx(7 * 503 * 21_168, rel=0.01)
+    assert "GB  8 processes, which need a core each" in eight.describe(MemoryLimit(10**11, 10**11, "it"))
+
+
+def test_a_window_of_images_is_counted_where_it_is_decoded_gathered_and_stacked():
+    plain, window = (
+        planned("replay.window=5", f"replay.window_images={on}", "replay.device_cache=true", device="cuda")[0]
+        for on in ("false", "true")
+    )
+    images = 256 * 5 * 21_168
+    assert window.memory["batch slots"] - plain.memory["batch slots"] == pytest.approx(2 * images, rel=0.01)
+    assert window.card["device cache"] - plain.card["device cache"] == images
+    assert window.card["update"] - plain.card["update"] > 3 * images
+
+
+def test_an_offline_run_plans_its_stored_episodes_and_no_replay_or_training_environment():
+    found = {"episodes": 400, "transitions": 200_000, "longest_episode": 500, "image_bytes": 4000}
+    plans = []
+    for offline in ("true", "false"):
+        values = compose([f"offline={offline}", "demos.path=stored", "eval_process=false"])
+        config = Config.from_values(values | {"measured": {"demos": found}})
+        plans.append(plan_run(config, Hardware.assuming(config, torch.device("cpu"), 2)))
+    offline, online = plans
+    assert "replay" not in offline.memory and "saved replay" not in offline.disk
+    assert offline.demos.settings.batch_size == 256 and offline.memory["demos"] == pytest.approx(
+        0.84e9, rel=0.02
+    )
+    assert online.memory["trainer"] - offline.memory["trainer"] == pytest.approx(
+        offline.spec.memory_bytes[1], abs=1
+    )
+    with pytest.raises(UserError, match=r"it would fit with fewer episodes in demos\.path"):
+        check_memory(offline, MemoryLimit(offline.total, offline.total, "it"))
+
+
+def test_an_encoders_activations_are_counted_whether_it_is_wide_frozen_or_run_twice():
+    def per_image(encoder, passes=1):
+        agent = SimpleNamespace(encoder=encoder, encoder_passes=passes)
+        return activation_bytes(agent, (9, 84, 84), 2, 0) - activation_bytes(agent, (9, 84, 84), 1, 0)
+
+    batch = 11 * 9 * 84 * 84
+    default = per_image(Encoder((9, 84, 84)))
+    assert default == pytest.approx(per_image(None), rel=0.02)  # the figure that was fitted to real updates
+    assert per_image(Encoder((9, 84, 84)).to("meta"), passes=2) == 2 * default
+    assert 3 < (per_image(Encoder((9, 84, 84), channels=128)) - batch) / (default - batch) < 4
+    assert per_image(torch.nn.Conv2d(9, 64, 1).requires_grad_(False)) - batch == 3 * 64 * 84 * 84 * 4
 
 
 def test_a_disk_too_small_for_the_buffer_is_refused(tmp_path):
@@ -117,6 +178,8 @@ def test_a_disk_too_small_for_the_buffer_is_refused(tmp_path):
         ([], "cuda", 8, (8, 2, 5, "tf32")),
         ([], "cuda", 32, (32, 5, 16, "tf32")),
         ([], "cuda", 2, (2, 0, 1, "tf32")),
+        (["num_envs=4"], "cuda", 8, (8, 1, 3, "tf32")),
+        (["num_envs=3", "threads=4"], "cpu", 8, (4, 1, 4, "fp32")),
         (["preset=debug", "precision=fp32"], "cuda", 8, (8, 0, 0, "fp32")),
     ],
 )

@@ -20,8 +20,8 @@ class SleepingAgent(DrQV2Agent):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         # A card would gather and stack the images, as part of the update's time.
-        device_replay.stack_channels = lambda images: images[:, 0]
-        cache.ImageCache.gather = lambda self, indices: (indices, indices)
+        cache.ImageCache.gather = lambda self, indices: indices
+        device_replay._observations = lambda frames, settings: (frames, frames, None)
         device_replay.same_batch = lambda *batches: True
 
     def act(self, obs: np.ndarray, step: int, eval_mode: bool) -> np.ndarray:

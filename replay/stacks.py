@@ -1,4 +1,7 @@
-"""Observations that are sliding stacks of frames: taking them apart, and putting them together again."""
+"""Observations that are sliding stacks of frames: taking them apart, and putting them together again.
+
+Stable-Baselines3's saves name `replay.stacks.StackLayout`, so this module must keep its path.
+"""
 
 import numpy as np
 
