@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
+from importlib import import_module
 
 from drqv2.errors import Stopped, UserError
 from drqv2.loggers.console import logging_to_console
@@ -28,8 +29,7 @@ settings:
 _HYDRA_HELP = """\
 These parts of Hydra work as they do under @hydra.main:
   flags  --cfg, --package, --resolve, --info, --run, --multirun, --config-dir, --config-name
-  keys   hydra.run.dir, hydra.sweep.dir, hydra.sweep.subdir, hydra.sweeper.params, hydra.mode,
-         hydra.searchpath, hydra.job.name, hydra.job.env_set, hydra.job.env_copy, ${hydra:KEY}
+  keys   {keys}, and the interpolation ${{hydra:KEY}}
   groups hydra/launcher=local, slurm, submitit_local or submitit_slurm
 Any other is refused, with the way to do the same here. --cfg hydra prints them all."""
 _REFUSED_FLAGS = {
@@ -107,14 +107,16 @@ def train(argv: list[str]) -> int:
     if (given.resolve or given.package) and not given.cfg:
         raise UserError("--resolve and --package need --cfg job")
 
-    from drqv2.config import normalize_overrides, printing
+    from hydra.core.utils import env_override
+
+    from drqv2.config import composition, normalize_overrides, printing, unused
     from drqv2.sweeps.grid import asks_for_sweep
 
     config = normalize_overrides(given.overrides, given.config_dir), given.config_dir, given.config_name
     if given.hydra_help:
-        print(_HYDRA_HELP)
+        print(_HYDRA_HELP.format(keys=", ".join(unused.HYDRA_KEYS)))
     elif given.cfg:
-        printing.print_config(*config, given.cfg, given.package, given.resolve)
+        printing.print_config(composition.load(*config), given.cfg, given.package, given.resolve)
     elif given.info:
         printing.print_info(*config, given.info)
     elif given.multirun or (not given.run and asks_for_sweep(*config)):
@@ -122,42 +124,20 @@ def train(argv: list[str]) -> int:
 
         return launch_sweep(*config)
     else:
-        from drqv2.api import training
+        job = composition.compose_job(*config)
+        with env_override(job.variables):
+            from drqv2.api import run
 
-        training.train(*config[0], config_dir=given.config_dir, config_name=given.config_name)
+            run.train(job.values, job.folder, job.overrides, new_folder=job.new_folder)
     return 0
 
 
-@_command
-def check(argv: list[str]) -> int:
-    from drqv2.check.command import main
-
-    return main(argv)
+def _main_of(module: str) -> Callable[..., None]:
+    return _command(lambda argv: import_module(module).main(argv))
 
 
-@_command
-def evaluate(argv: list[str]) -> None:
-    from drqv2.evaluation.command import main
-
-    main(argv)
-
-
-@_command
-def export(argv: list[str]) -> None:
-    from drqv2.export.command import main
-
-    main(argv)
-
-
-@_command
-def status(argv: list[str]) -> int:
-    from drqv2.sweeps.status import main
-
-    return main(argv)
-
-
-@_command
-def report(argv: list[str]) -> int:
-    from drqv2.analysis.command import main
-
-    return main(argv)
+check = _main_of("drqv2.check.command")
+evaluate = _main_of("drqv2.evaluation.command")
+export = _main_of("drqv2.export.command")
+report = _main_of("drqv2.analysis.command")
+status = _main_of("drqv2.sweeps.status")

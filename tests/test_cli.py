@@ -19,13 +19,6 @@ def test_help_loads_neither_gl_nor_torch(script):
     assert "drqv2.cli" in imported and not imported & {"torch", "mujoco", "dm_control", "OpenGL"}
 
 
-@pytest.mark.slow
-def test_hydra_prints_the_config():
-    arguments = [sys.executable, ROOT / "train.py", "task=Walker-Walk", "--cfg", "job", "--resolve"]
-    output = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout
-    assert "batch_size: 512" in output and "${" not in output
-
-
 @pytest.mark.parametrize(
     ("override", "message"),
     [

@@ -11,10 +11,12 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from drqv2.config.files import CONFIG_DIR
-from drqv2.config.rules import expand_path
 from drqv2.config.schema import is_text_key
 from drqv2.envs import canonical_task_name
 from drqv2.errors import UserError
+from drqv2.validation import UserPath, check
+
+ConfigDir = str | Path | None
 
 _LONGEST_NAME = 100
 # Quoted text and interpolations, which stay as they are, and the bare words between separators.
@@ -31,6 +33,14 @@ def is_hydra_key(key: str) -> bool:
     return re.match(r"hydra\b", key) is not None
 
 
+def own_folder(config_dir: ConfigDir) -> Path | None:
+    """Return the absolute path of --config-dir."""
+    folder = None if config_dir is None else check(UserPath, config_dir, "--config-dir").absolute()
+    if folder and not folder.is_dir():
+        raise UserError(f"--config-dir {config_dir} is not a folder")
+    return folder
+
+
 def run_name(overrides: Sequence[str]) -> str:
     """Return one safe folder name for these overrides, whatever they contain."""
     text = ",".join(override for override in overrides if not is_hydra_key(override_key(override)))
@@ -40,21 +50,21 @@ def run_name(overrides: Sequence[str]) -> str:
     return name
 
 
-def normalize_overrides(overrides: Sequence[str], config_dir: str | Path | None = None) -> list[str]:
+def normalize_overrides(overrides: Sequence[str], config_dir: ConfigDir = None) -> list[str]:
     """Spell task names as their files do, and quote the text that Hydra would refuse or read as a number.
 
     Normalizing twice changes nothing more. Raises `UserError` for an argument that is not key=value.
     """
     if isinstance(overrides, str) or not all(isinstance(override, str) for override in overrides):
         raise UserError(f"overrides must be a list of key=value strings, not {overrides!r}")
-    folders = [CONFIG_DIR, *([expand_path("--config-dir", config_dir)] if config_dir else [])]
+    folders = [CONFIG_DIR, *filter(None, [own_folder(config_dir)])]
     spelled = [_spell_task(override, folders) for override in overrides]
     for given, result in zip(overrides, spelled, strict=True):
         names = [each for each in overrides if override_key(each) == "task_name" and each != result]
         if names and override_key(given) != override_key(result) == "task_name":
             raise UserError(f"{given} and {names[-1]} both choose the environment; give only one")
-    # Any key may go to gymnasium.make, so none needs a + of its own.
-    return [quote_text(re.sub(r"^env\.kwargs\b", "++env.kwargs", override)) for override in spelled]
+    # gymnasium.make and the launchers check their own keys, so none of these needs a +.
+    return [quote_text(re.sub(r"^(env\.kwargs\b|hydra\.launcher\.)", r"++\1", each)) for each in spelled]
 
 
 def _spell_task(override: str, folders: Sequence[Path]) -> str:

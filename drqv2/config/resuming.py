@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from drqv2.config.composition import compose
+from drqv2.config.declaration import flatten, is_within
 from drqv2.config.experiment import role_of
 from drqv2.config.kinds import AGENT_KEYS
 from drqv2.config.overrides import is_hydra_key, override_key
 from drqv2.config.schema import Config, task_name_of
-from drqv2.config.settings import OFFLINE, SETTINGS, Invocation, flatten, is_within
+from drqv2.config.settings import OFFLINE, SETTINGS, Invocation
 from drqv2.config.unused import check_overruled, typed_keys
 from drqv2.errors import UserError
 from drqv2.validation import check
@@ -58,7 +59,8 @@ def config_in_force(
             )
         group, _, name = key.rpartition(".")
         (merged[group] if group else merged)[name] = value
-    check_overruled(merged, typed_keys([each for each in overrides if each not in stored_overrides], new))
+    if not forced_settings:  # in a sweep, a setting may take effect in other jobs only
+        check_overruled(merged, typed_keys([each for each in overrides if each not in stored_overrides], new))
     return Config.from_values(merged), list(dict.fromkeys([*stored_overrides, *overrides]))
 
 
@@ -118,5 +120,6 @@ def _from_files(old: Mapping[str, Any], new: Mapping[str, Any], stored_overrides
     """Return the keys whose stored values came from files."""
     kept = {override_key(each) for each in stored_overrides} - set(_FILE_GROUPS)
     kept |= {"import_paths", "measured"} | {f"agent.{key}" for key in kept}  # as lr sets agent.lr
+    kept |= {"task_name"} if kept & {"env", "env._target_"} else set()
     kept |= {k for k, was in _FORMER_DEFAULTS.items() if (old[k], new.get(k)) == (was, SETTINGS[k].default)}
     return [key for key in {**old, **new} if not any(is_within(key, each) for each in kept)]

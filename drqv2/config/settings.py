@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from drqv2.config import kinds
-from drqv2.config.declaration import declared, flatten, is_within, learning, operational, scoring  # noqa: F401
+from drqv2.config.declaration import declared, learning, operational, scoring
 from drqv2.config.kinds import Auto
 from drqv2.validation import (
     AbsolutePath,

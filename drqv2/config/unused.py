@@ -1,7 +1,4 @@
-"""Refuse what the user wrote if it would have no effect.
-
-These checks apply to what is being asked for now. A stored config is never held to them.
-"""
+"""Refuse what the user wrote if it would have no effect. A stored config is never held to this."""
 
 import difflib
 import logging
@@ -10,45 +7,49 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from drqv2.config.files import CONFIG_DIR, TOP_LEVEL_GROUPS, read_yaml
+from drqv2.config.declaration import flatten, is_within
+from drqv2.config.files import CONFIG_DIR, TOP_LEVEL_GROUPS, Files, read_file
 from drqv2.config.overrides import override_key
-from drqv2.config.schema import SETTINGS, flatten, is_within
+from drqv2.config.settings import SETTINGS
 from drqv2.envs.tasks import TASKS
 from drqv2.errors import UserError
 
 log = logging.getLogger(__name__)
 
-Files = Mapping[Path, Mapping[str, Any]]
-
 # A value that asks for nothing agrees with a switch that is off.
-_NOTHING = (None, False, "auto", "never", [])
+_NOTHING: tuple[Any, ...] = (None, False, "auto", "never", [])
 # The agent gets these through an interpolation, and nothing else reads them.
 _PASSED_TO_AGENT = ("lr", "feature_dim", "stddev_schedule", "device")
-
-_LOGGING = "messages go to the console and train.log; from Python, configure the logger named drqv2"
-# Hydra's keys that only `@hydra.main` acts on: the values that are harmless, and what to do instead.
-_HYDRA_KEYS: dict[str, tuple[tuple[Any, ...], str]] = {
-    "job.chdir": ((None, False), "for a path in the run folder, write ${hydra:runtime.output_dir}/NAME"),
-    "callbacks": (({},), "call drqv2.train(..., on_eval=...) from a script, with your code around it"),
-    "verbose": ((False,), _LOGGING),
-    "output_subdir": ((".hydra",), "every run keeps its first config and its overrides in .hydra"),
+_RATIO = "agent.update_every_steps (0.25 is four updates a step)"
+_OTHER_PROJECTS_NAMES = {
+    **dict.fromkeys(("replay_ratio", "utd_ratio", "utd", "updates_per_step", "gradient_steps"), _RATIO),
+    **{"learning_rate": "lr", "gamma": "discount", "tau": "agent.critic_target_tau"},
 }
-_HYDRA_NODES = {
-    "hydra.job_logging": _LOGGING,
-    "hydra.hydra_logging": _LOGGING,
-    "hydra.help": "--help lists the settings, and --cfg job prints yours",
-    "hydra.runtime": "Hydra fills it in; the run folder is hydra.run.dir",
-    "hydra.overrides": "Hydra fills it in from the command line",
+_REFERENCE = re.compile(r"\$\{\s*(?:oc\.(?:select|deprecated|dict\.\w+):)?[\s.'\"\[]*([\w.-]++)(?!:)")
+
+HYDRA_KEYS = (
+    *("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "hydra.sweeper.params", "hydra.launcher"),
+    *("hydra.mode", "hydra.searchpath", "hydra.job.name", "hydra.job.config"),
+    *("hydra.job.env_set", "hydra.job.env_copy"),
+)
+"""Those that work here. Only `@hydra.main` acts on the others."""
+_HYDRA_DEFAULTS = (None, False, "default", "basic", ".hydra")
+_INSTEAD = {
+    "chdir": "for a path in the run folder, write ${hydra:runtime.output_dir}/NAME",
+    "callbacks": "call drqv2.train(..., on_eval=...) from a script, with your code around it",
+    "verbose|logging": "messages go to the console and train.log; from Python, configure the logger drqv2",
+    "sweeper": "a sweep is a grid, and its launcher limits the jobs at once",
+    "": "--hydra-help lists the keys that are",
 }
 
 
 def check_mode(overrides: Sequence[str], sweep: bool) -> None:
     """Refuse the keys of a sweep in a single run, and those of a single run in a sweep."""
-    for override in overrides:
+    for override in (each.lstrip("+") for each in overrides):
         key = override_key(override).replace("/", ".")
         if sweep and is_within(key, "hydra.run"):
             raise UserError(f"{override} is for a single run; a sweep's folder is hydra.sweep.dir")
-        if sweep and override.upper().lstrip("+") == "HYDRA.MODE=RUN":
+        if sweep and override.upper() == "HYDRA.MODE=RUN":
             raise UserError(f"{override} contradicts the sweep; give only one")
         if not sweep and any(is_within(key, f"hydra.{node}") for node in ("sweep", "sweeper", "launcher")):
             raise UserError(f"{override} is for a sweep; add -m (a single run's folder is hydra.run.dir)")
@@ -71,32 +72,42 @@ def check_config(
     files: Files,
     swept: Collection[str],
 ) -> None:
-    """Refuse unknown keys, Hydra keys that do nothing here, and settings that another one overrules."""
-    own_files = {path: flatten(each) for path, each in files.items() if not path.is_relative_to(CONFIG_DIR)}
-    written = {key: value for settings in own_files.values() for key, value in settings.items()}
-    typed = typed_keys(overrides, flatten(unresolved))
-    _check_hydra_keys(unresolved["hydra"], [*typed, *written])
-    added = {override_key(each).partition(".")[0] for each in overrides if each.startswith("+")}
-    added -= unresolved["hydra"]["runtime"]["choices"].keys()  # +group=file adds a file, not a key
-    _check_unknown_keys(values, added | _referenced([unresolved, *files.values()]), files)
-    _check_task(values, unresolved["hydra"]["runtime"]["choices"].get("task"), typed, files)
-
-    # A copy of config.yaml mentions every key, but chooses only those whose values it changes.
-    defaults = flatten(read_yaml(CONFIG_DIR / "config.yaml")) if written else {}
-    chosen = {key for key, value in written.items() if value != defaults.get(key, value)}
-    chosen -= {key for key in chosen if defaults[key] == "???"}
+    """Refuse keys that nothing reads, and settings that another one overrules."""
+    own_files = [flatten(each) for path, each in files.items() if not path.is_relative_to(CONFIG_DIR)]
+    written = {key: value for settings in own_files for key, value in settings.items()}
+    flat, choices = flatten(unresolved), unresolved["hydra"]["runtime"]["choices"]
+    typed = typed_keys(overrides, flat)
+    _check_hydra_keys({key: flat.get(key) for key in [*typed, *written]} | choices)
+    _check_unread_keys(values, typed, _referenced(unresolved), files)
+    _check_task(values, choices.get("task"), typed, files)
     if values.get("resume") is None:  # else the stored settings decide
+        # A copy of config.yaml mentions every key, but chooses only those whose values it changes.
+        defaults = flatten(read_file(CONFIG_DIR / "config.yaml")[0])
+        chosen = {key for key, value in written.items() if value != defaults.get(key, value)}
         check_overruled(values, typed, chosen, swept, _referenced(unresolved))
+
+
+def unknown_key(key: str) -> str:
+    """Return the error for a key that is no setting, with the nearest one that is."""
+    agents = (flatten(read_file(path)[0], "agent.") for path in CONFIG_DIR.glob("agent/*.yaml"))
+    keys = [*TOP_LEVEL_GROUPS, *SETTINGS, *flatten(read_file(CONFIG_DIR / "config.yaml")[0]), *HYDRA_KEYS]
+    keys = [each for each in [*keys, *(name for agent in agents for name in agent)] if each != key]
+    names = {each.rpartition(".")[2]: each for each in sorted(keys, key=len, reverse=True)}
+    names |= {each: each for each in keys} | _OTHER_PROJECTS_NAMES
+    nearest = names[difflib.get_close_matches(key, names, n=1, cutoff=0)[0]]
+    message = f"{key} is not a setting; did you mean {nearest}?"
+    if key.startswith(("agent.", "env.", "hydra.job.env_set.", "hydra.sweeper.params.")):
+        return f"{message} To pass a new key on, write +{key}"
+    return f"{message} A key of your own needs an interpolation, ${{{key}}}, that reads it"
 
 
 def typed_keys(overrides: Sequence[str], keys: Collection[str]) -> set[str]:
     """Return the dotted keys that the overrides set. `group={...}` sets the keys that it mentions."""
     typed = set()
-    for override in overrides:
+    for override in (each for each in overrides if not each.startswith("~")):
         key, value = override_key(override), override.partition("=")[2]
         mentioned = set(re.findall(r"(\w+)\s*:", value)) if value.startswith("{") else set()
-        inner = [each for each in keys if is_within(each, key) and each.rpartition(".")[2] in mentioned]
-        typed |= set() if override.startswith("~") else {key, *inner}
+        typed |= {key, *(each for each in keys if is_within(each, key) and each.split(".")[-1] in mentioned)}
     return typed
 
 
@@ -113,10 +124,10 @@ def check_overruled(
         causes_by_any_name = {*causes, *(cause.removeprefix("agent.") for cause in causes)} - {key}
         is_chosen = key in typed or (key in in_files and causes_by_any_name.isdisjoint(typed))
         if is_chosen and causes_by_any_name.isdisjoint(swept):
-            cause = " and ".join(
-                _as_override(each, flat) if each in flat else f"no {each}" for each in causes
-            )
-            raise UserError(f"{_as_override(key, flat)} has no effect with {cause}; remove one of them")
+            cause = " and ".join(_spelled(each, flat) for each in causes)
+            if flat["agent.device"] == flat.get("device"):
+                cause = cause.replace("agent.device", "device")
+            raise UserError(f"{_spelled(key, flat)} has no effect with {cause}; remove one of them")
 
 
 def _overruled(flat: Mapping[str, Any], referenced: Collection[str]) -> Iterator[tuple[str, list[str]]]:
@@ -124,8 +135,7 @@ def _overruled(flat: Mapping[str, Any], referenced: Collection[str]) -> Iterator
     for key, setting in SETTINGS.items():
         for switch in map(str.split, setting.unused_with):
             causes = [override_key(each) for each in switch]
-            is_off = [f"{each}={_spelled(flat.get(each, ...))}" for each in causes] == switch
-            if is_off and flat.get(key) not in _NOTHING:
+            if [_spelled(each, flat) for each in causes] == switch and flat.get(key) not in _NOTHING:
                 yield key, causes
     for key in _PASSED_TO_AGENT:
         if key not in referenced and flat.get(key) not in (flat.get(f"agent.{key}"), "auto"):
@@ -136,64 +146,64 @@ def _overruled(flat: Mapping[str, Any], referenced: Collection[str]) -> Iterator
         yield "agent.use_tb", ["use_tb"]
 
 
-def _as_override(key: str, flat: Mapping[str, Any]) -> str:
+def _spelled(key: str, flat: Mapping[str, Any]) -> str:
+    """Return a setting as an override."""
+    if key not in flat:
+        return f"no {key}"
     value = flat[key]
-    if key == "agent.device" and value == flat.get("device"):
-        key = "device"
-    return f"{key}={_spelled(value)}"
+    return f"{key}={'null' if value is None else str(value).lower() if isinstance(value, bool) else value}"
 
 
-def _spelled(value: Any) -> str:
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _check_hydra_keys(hydra: Mapping[str, Any], chosen: Sequence[str]) -> None:
-    found = flatten(hydra) | {"callbacks": hydra["callbacks"]}
-    for key, (harmless, instead) in _HYDRA_KEYS.items():
-        if found.get(key, harmless[0]) not in harmless:
-            raise UserError(f"hydra.{key} is not supported: {instead}")
-    choices = hydra["runtime"]["choices"]
-    for node, instead in _HYDRA_NODES.items():
-        is_replaced = choices.get(node.replace(".", "/"), "default") != "default"
-        if is_replaced or any(is_within(key, node) for key in chosen):
-            raise UserError(f"{node} is not supported: {instead}")
+def _check_hydra_keys(chosen: Mapping[str, Any]) -> None:
+    for key, value in chosen.items():
+        key = key.replace("/", ".")
+        is_read = any(is_within(key, each) for each in HYDRA_KEYS)
+        if key.startswith("hydra.") and not is_read and value not in _HYDRA_DEFAULTS:
+            instead = next(text for pattern, text in _INSTEAD.items() if re.search(pattern, key))
+            raise UserError(f"{key} is not supported: {instead}")
 
 
 def _referenced(node: Any) -> set[str]:
-    """Return the top-level keys that the interpolations in a nested value refer to."""
+    """Return the dotted keys that the interpolations in a nested value refer to."""
     if isinstance(node, Mapping | list):
         return set().union(*map(_referenced, node.values() if isinstance(node, Mapping) else node))
-    return set(re.findall(r"\$\{\s*(?:oc\.(?:select|deprecated|dict\.\w+):)?[\s.'\"\[]*([\w-]+)", str(node)))
+    return {key.rstrip(".") for key in _REFERENCE.findall(str(node))}
 
 
-def _check_unknown_keys(values: Mapping[str, Any], allowed: Collection[str], files: Files) -> None:
+def _check_unread_keys(
+    values: Mapping[str, Any], typed: Collection[str], referenced: set[str], files: Files
+) -> None:
     known = {key.partition(".")[0] for key in SETTINGS}
-    for key in sorted(values.keys() - known - set(allowed)):
-        source = next((path for path, settings in files.items() if key in settings), "a config file")
-        names = {each.rpartition(".")[2]: each for each in sorted(SETTINGS, key=len, reverse=True)}
-        if near := difflib.get_close_matches(key, names, n=1, cutoff=0.75):
-            advice = f"did you mean {names[near[0]]}? A dotted key is written as nested keys in a file"
-            advice = advice if "." in names[near[0]] else advice.partition(" A dotted")[0]
-        elif isinstance(values[key], Mapping) and known & values[key].keys():
-            advice = "to put the file's keys at the top level, give it the line `# @package _global_`"
-        else:
-            advice = f"use it in an interpolation, or move it to the command line as +{key}=..."
-        raise UserError(f"{source} sets {key}, which is not a setting; {advice}")
+    own = {name: value for name, value in values.items() if name not in known}
+    # A key in a file is read even if the command line replaces the interpolation beside it.
+    referenced_in_files = referenced | _referenced(list(files.values()))
+    for key in flatten(own):
+        readers = referenced if key in typed else referenced_in_files
+        if any(is_within(key, each) or is_within(each, key) or key.endswith(f".{each}") for each in readers):
+            continue
+        path = next((path for path, settings in files.items() if key in flatten(settings)), None)
+        if key in typed or not path:
+            raise UserError(unknown_key(key))
+        if "." in key and key in own:
+            raise UserError(f"{path} has the key {key}; in a file, a dotted key is written as nested keys")
+        if "." in key and key.split(".")[1] in known:
+            raise UserError(f"{path} sets {key}; for top-level keys, give it the line `# @package _global_`")
+        raise UserError(f"{path} sets {key}, but {unknown_key(key)}")
 
 
 def _check_task(values: Mapping[str, Any], task: Any, typed: Collection[str], files: Files) -> None:
     """`task` chooses a file of settings, one of which is `task_name`."""
-    named = [
-        each.get("task_name") for path, each in files.items() if path.parts[-2:] == ("task", f"{task}.yaml")
-    ]
-    name = values.get("task_name")
-    if isinstance(env := values.get("env"), dict) and "_target_" in env and "task" in typed and name in TASKS:
+    if "task" not in typed:
+        return
+    chosen = (each for path, each in files.items() if path.parts[-2:] == ("task", f"{task}.yaml"))
+    in_file, name, env = next(chosen, {}).get("task_name"), values.get("task_name"), values.get("env")
+    if isinstance(env, dict) and "_target_" in env and name in TASKS:
         log.warning(f"env._target_ chooses the environment; task={task} supplies only the other settings")
-    if "task" not in typed or not named or named[0] in (None, name) or "${" in str(named[0]):
+    if in_file in (None, name) or "${" in str(in_file):
         return
     if "task_name" not in typed:
         raise UserError(
             f"task={task} is overruled by task_name: {name} in a config file; "
-            f"add task_name={named[0]} or task_name={name} to say which environment to train on"
+            f"add task_name={in_file} or task_name={name} to say which environment to train on"
         )
     log.warning(f"task_name={name} chooses the environment; task={task} supplies only the other settings")

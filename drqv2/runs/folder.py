@@ -89,6 +89,19 @@ class RunFolder:
         return self.path / "train.log"
 
     @property
+    def job_log(self) -> Path:
+        """All that a sweep's job printed."""
+        return self.path / "job.log"
+
+    @property
+    def slurm_ticket(self) -> Path:
+        """The id of its Slurm job, which may be writing status.json before that id is known."""
+        return self.path / ".slurm.json"
+
+    def abandoned_attempt(self, number: int) -> Path:
+        return self.path / f".attempt-{number}"
+
+    @property
     def trackers_log(self) -> Path:
         return self.path / "trackers.log"
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import yaml
 
-from drqv2.config.settings import SETTINGS, Invocation, flatten
+from drqv2.config import flatten
+from drqv2.config.settings import SETTINGS, Invocation
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
 

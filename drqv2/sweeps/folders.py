@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from drqv2.config import Config, learning_settings
-from drqv2.config.experiment import flatten
+from drqv2.config import Config, flatten, learning_settings
 from drqv2.errors import UserError
 from drqv2.runs.files import free_name
 from drqv2.runs.finding import find_runs
@@ -17,7 +16,6 @@ from drqv2.runs.status import read_status
 from drqv2.runs.stored_config import read_run_config
 from drqv2.sweeps.grid import Point
 from drqv2.sweeps.slurm_queue import in_queue
-from drqv2.sweeps.state import has_results
 
 
 def assign_folders(points: Sequence[Point], root: Path) -> dict[Path, Point]:
@@ -47,7 +45,7 @@ def assign_folders(points: Sequence[Point], root: Path) -> dict[Path, Point]:
             folder = min(same, key=lambda other: len(_differences(stored[other], values)))
         elif not same and folder in stored and _identity(stored[folder]) in arms:
             folder = free_name(folder, assigned)  # numbered folders shift when a sweep grows
-        if folder in stored and folder not in same and (has_results(folder) or queued.get(folder)):
+        if folder in stored and folder not in same and (RunFolder(folder).has_results or queued.get(folder)):
             then, now = _settings(stored[folder]), _settings(point.config.values)
             key = _differences(then, now)[0]
             raise UserError(
@@ -73,7 +71,9 @@ def is_done(folder: Path, config: Config) -> bool:
 
 
 def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    return learning_settings(values) | {key: values[key] for key in ("task_name", "seed", "experiment")}
+    # A key of the user's own counts only through the settings that interpolate it.
+    real = {key: value for key, value in values.items() if key in Config.model_fields}
+    return learning_settings(real) | {key: values[key] for key in ("task_name", "seed", "experiment")}
 
 
 def _identity(values: Mapping[str, Any]) -> str:

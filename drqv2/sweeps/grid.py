@@ -11,15 +11,16 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 
-from drqv2.config import Config, normalize_overrides, rules
-from drqv2.config.composition import Composition, config_loader, load
+from drqv2.config import Config, normalize_overrides
+from drqv2.config.composition import Composition, load
+from drqv2.config.hydra_state import hydra_context
 from drqv2.config.kinds import Seed
-from drqv2.config.overrides import is_hydra_key, override_key
+from drqv2.config.overrides import is_hydra_key, override_key, own_folder
 from drqv2.config.schema import task_name_of
 from drqv2.config.unused import check_mode
 from drqv2.errors import UserError
 from drqv2.runs.files import free_name
-from drqv2.validation import check
+from drqv2.validation import Flag, check
 
 _MOST_JOBS = 10_000
 _LONGEST_PART = 100
@@ -62,22 +63,17 @@ def expand(overrides: Sequence[str], config_dir: str | None = None, config_name:
     first = _first_job(given, config_dir, config_name)
     if first.select("resume") is not None:
         raise UserError("resume= is for one run; to go on with a sweep, repeat it with hydra.sweep.dir=DIR")
-    sweeper = first.select("hydra.sweeper")
-    if not sweeper["_target_"].endswith(".BasicSweeper"):
-        raise UserError(f"sweeps are grids, so the sweeper {sweeper['_target_']} cannot be used")
-    if sweeper.get("max_batch_size") is not None:
-        raise UserError("hydra.sweeper.max_batch_size is not supported: the launcher limits the jobs at once")
     root, is_new = first.folder("hydra.sweep.dir")
     root = free_name(root.absolute()) if is_new else root.absolute()
 
-    stored = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+    stored = [f"{key}={value}" for key, value in (first.select("hydra.sweeper.params") or {}).items()]
     axes = _choices(normalize_overrides(stored, config_dir), config_dir) | given
     if "task_name" in given and "task" not in given:
         axes.pop("task", None)
     axes = dict(sorted(axes.items(), key=lambda axis: axis[0] == "seed"))  # a task's seeds stay together
     is_auto_name = first.select("hydra.sweep.subdir", resolve=False) == "auto"
     points = _points(axes, root, is_auto_name, config_dir, config_name)
-    dry_run = rules.flag("dry_run", first.select("dry_run") or False)
+    dry_run = check(Flag, first.select("dry_run") or False, "dry_run")
     return Grid(points, root, is_new, first.select("hydra.launcher"), dry_run)
 
 
@@ -87,7 +83,7 @@ def _first_job(axes: dict[str, list[str]], config_dir: str | None, config_name: 
 
 def _choices(overrides: Sequence[str], config_dir: str | None) -> dict[str, list[str]]:
     """For each key, the overrides that it takes in turn. As in Hydra, a key's last mention counts."""
-    with config_loader(config_dir) as loader:
+    with hydra_context(own_folder(config_dir)) as loader:
         parsed = OverridesParser.create(loader).parse_overrides(list(overrides))
         return {override.get_key_element(): _alternatives(override) for override in parsed}
 
@@ -125,7 +121,7 @@ def _points(
             if seed.isdecimal():
                 composition.config.seed = int(seed)
             name = _auto_name(composition, swept) if is_auto_name else _own_name(composition)
-            job = composition.job(root / name, swept_keys)
+            job = composition.job(root / name, swept=swept_keys)
             config = Config.from_values(job.values)
         except UserError as error:
             raise UserError(f"{error} (in the job {' '.join(swept)})" if swept else str(error)) from error

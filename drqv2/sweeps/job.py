@@ -9,11 +9,12 @@ from typing import Any
 
 import yaml
 
-from drqv2.config.experiment import flatten, is_operational
+from drqv2.config import flatten
+from drqv2.config.experiment import is_operational
 from drqv2.errors import Stopped, UserError
 from drqv2.loggers.console import logging_to_console
 from drqv2.runs.folder import RunFolder
-from drqv2.sweeps.state import TABLES, mark
+from drqv2.sweeps.state import mark
 
 # Kept on resume unless they are typed: one changes the last bits, the other says where the files are.
 _KEPT_ON_RESUME = ("threads", "snapshot.replay_dir")
@@ -74,13 +75,11 @@ def _set_aside_unsaved_attempt(path: Path) -> None:
     """A run that was killed before its first snapshot starts again, and the trainer overwrites no results."""
     folder = RunFolder(path)
     with folder.locked():
-        if folder.snapshots or not any((path / name).exists() for name in TABLES):
-            return
-        aside = next(new for n in itertools.count(1) if not (new := path / f".attempt-{n}").exists())
-        aside.mkdir()
-        for name in ("tb", "eval_video", "train_video", "policies", *TABLES):
-            if (path / name).exists():
-                (path / name).rename(aside / name)
+        if folder.has_results and not folder.snapshots:
+            aside = next(new for new in map(folder.abandoned_attempt, itertools.count(1)) if not new.exists())
+            aside.mkdir()
+            for output in filter(Path.exists, reversed(folder.outputs)):  # the tables last, in case of a kill
+                output.rename(aside / output.name)
 
 
 if __name__ == "__main__":

@@ -10,20 +10,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
 from drqv2.sweeps.folders import assign_folders, is_done
 from drqv2.sweeps.grid import Point, expand
 from drqv2.sweeps.job import Job
-from drqv2.sweeps.slurm_queue import TICKET, in_queue, read_ticket
+from drqv2.sweeps.launcher import Schedule, make_launcher
+from drqv2.sweeps.planning import describe_disk
+from drqv2.sweeps.slurm_queue import in_queue, read_ticket
 from drqv2.sweeps.source import copy_source
-from drqv2.sweeps.state import JOB_LOG, has_results, mark, observe, this_process
+from drqv2.sweeps.state import mark, observe, this_process
 from drqv2.sweeps.status import table
-
-if TYPE_CHECKING:
-    from drqv2.sweeps.launcher import Launcher, Schedule
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ _LOG_LINES = 10
 def launch_sweep(overrides: Sequence[str], config_dir: str | None = None, config_name: str = "config") -> int:
     """Returns the exit code, which is 0 if every job is done or has been left in Slurm's queue."""
     grid = expand(overrides, config_dir, config_name)
-    root, launcher = grid.folder, _launcher(grid.launcher)
+    root, launcher = grid.folder, make_launcher(grid.launcher, grid.points[0].config.import_paths)
     if os.pathsep in str(root):
         raise UserError(f"jobs cannot import their source from under {root}, because of its {os.pathsep!r}")
     if not grid.dry_run:
@@ -59,21 +58,7 @@ def launch_sweep(overrides: Sequence[str], config_dir: str | None = None, config
             launcher.start(schedule, job_files, launch_folder)
 
     awaited = [*to_run, *(folder for folder in busy if read_ticket(folder))]
-    return _report_outcome([*to_run, *busy], root) if launcher.wait(awaited) else 0
-
-
-def _launcher(node: Mapping[str, Any]) -> "Launcher":
-    settings = {key: value for key, value in node.items() if key != "_target_"}
-    kind = str(node.get("_target_")).rpartition(".")[2]
-    if kind in ("Slurm", "SlurmLauncher"):
-        from drqv2.sweeps.slurm import Slurm
-
-        return Slurm(settings)
-    if kind in ("Local", "BasicLauncher"):
-        from drqv2.sweeps.local import Local
-
-        return Local(settings if kind == "Local" else {"max_jobs": 1})
-    raise UserError(f"sweeps cannot run on {node.get('_target_')}; use hydra/launcher=local or slurm")
+    return _report_outcome([*to_run, *busy], root) if launcher.wait_for(awaited) else 0
 
 
 def _unfinished(points: Mapping[Path, Point]) -> tuple[dict[Path, Point], list[Path]]:
@@ -84,7 +69,7 @@ def _unfinished(points: Mapping[Path, Point]) -> tuple[dict[Path, Point], list[P
         if status["state"] == "pending" and read_ticket(folder) and folder not in queued:
             raise UserError(
                 f"{folder} may still be in Slurm's queue, and squeue does not answer; "
-                f"if it is not, delete its {TICKET}"
+                f"if it is not, delete {RunFolder(folder).slurm_ticket}"
             )
     busy = [folder for folder in left if queued.get(folder) or _is_running(folder, statuses[folder])]
     to_run = {folder: point for folder, point in left.items() if folder not in busy}
@@ -105,9 +90,7 @@ def _is_running(folder: Path, status: Mapping[str, Any]) -> bool:
     return True
 
 
-def _log_schedule(schedule: "Schedule", root: Path, list_jobs: bool) -> None:
-    from drqv2.sweeps.planning import describe_disk
-
+def _log_schedule(schedule: Schedule, root: Path, list_jobs: bool) -> None:
     if list_jobs:
         rows = [["job", "", "frames", "memory GB", "disk GB"]]
         for job in schedule.jobs:
@@ -130,11 +113,11 @@ def _write_launch(jobs: Sequence[Job], root: Path) -> tuple[Path, list[Path]]:
     job_files = [job.write(launch / "jobs" / f"{number}.yaml") for number, job in enumerate(jobs)]
     for job in jobs:
         folder = RunFolder.create(job.folder)
-        if not has_results(job.folder):
-            for name in ("config.yaml", "overrides.yaml"):
-                (job.folder / ".hydra" / name).unlink(missing_ok=True)
+        if not folder.has_results:
+            folder.first_config.unlink(missing_ok=True)
+            folder.first_overrides.unlink(missing_ok=True)
             folder.write_config(job.values, job.overrides)
-        (job.folder / TICKET).unlink(missing_ok=True)
+        folder.slurm_ticket.unlink(missing_ok=True)
         fields = {key: job.values[key] for key in ("seed", "experiment", "num_train_frames")}
         mark(job.folder, "pending", task=job.values["task_name"], host=None, pid=None, stalls=0, **fields)
     return launch, job_files
@@ -144,7 +127,7 @@ def _report_outcome(folders: Sequence[Path], root: Path) -> int:
     statuses = observe(folders)
     for folder, status in statuses.items():
         if status["state"] == "failed":
-            path = folder / JOB_LOG
+            path = RunFolder(folder).job_log
             lines = path.read_text(errors="replace").splitlines()[-_LOG_LINES:] if path.is_file() else []
             log.warning("\n    ".join([f"{folder.name} failed: {status['reason']}", f"{path} ends:", *lines]))
     counts = Counter(status["state"] for status in statuses.values())

@@ -11,19 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from drqv2.runs.files import replacing
-
-# Apart from status.json, which the job may already be writing by the time its id is known.
-TICKET = ".slurm.json"
+from drqv2.runs.folder import RunFolder
 
 
 def write_ticket(folder: Path, job_id: str, log: Path) -> None:
-    with replacing(folder / TICKET, durable=False) as file:
+    with replacing(RunFolder(folder).slurm_ticket, durable=False) as file:
         file.write(json.dumps({"id": job_id, "user": os.getuid(), "log": str(log)}).encode())
 
 
 def read_ticket(folder: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError, TypeError, KeyError):
-        ticket = json.loads((folder / TICKET).read_bytes())
+        ticket = json.loads(RunFolder(folder).slurm_ticket.read_bytes())
         return {key: ticket[key] for key in ("id", "user", "log")}
     return {}
 

@@ -18,8 +18,11 @@ from drqv2.sweeps.state import mark
 from drqv2.sweeps.supervisor import Supervisor
 
 
-def run_on_node(job_files: Sequence[Path], forgiven_stalls: int) -> None:
-    """Train the runs side by side. Exits non-zero unless all are done, for Slurm's own records."""
+def run_on_node(job_files: Sequence[Path], forgiven_stalls: int, warning: signal.Signals) -> None:
+    """Train the runs side by side. Exits non-zero unless all are done, for Slurm's own records.
+
+    Slurm sends `warning` shortly before the time limit.
+    """
     jobs = {path: Job.read(path) for path in job_files}
     before = {path: read_status(job.folder) for path, job in jobs.items()}
     left = [path for path in jobs if before[path].get("state") != "done"]
@@ -36,19 +39,16 @@ def run_on_node(job_files: Sequence[Path], forgiven_stalls: int) -> None:
             # Slurm requeues only a job that is still running when the grace time ends, with another TERM.
             while supervisor.signals.count(signal.SIGTERM) == terminations:
                 time.sleep(0.5)
-        elif set(supervisor.signals) == {signal.SIGUSR2}:  # with TERM, it is already requeued or cancelled
+        elif set(supervisor.signals) == {warning}:  # with TERM, it is already requeued or cancelled
             going_on = [
                 jobs[path] for path in stopped if _may_go_on(jobs[path], before[path], forgiven_stalls)
             ]
             if going_on:
                 _requeue(job_id, going_on, supervisor)
     statuses = {job.folder: read_status(job.folder) for job in jobs.values()}
-    if unfinished := {folder: each for folder, each in statuses.items() if each.get("state") != "done"}:
-        sys.exit(
-            "\n".join(
-                f"{path} {each.get('state')}: {each.get('reason')}" for path, each in unfinished.items()
-            )
-        )
+    if unfinished := {path: each for path, each in statuses.items() if each.get("state") != "done"}:
+        lines = (f"{path} {each.get('state')}: {each.get('reason')}" for path, each in unfinished.items())
+        sys.exit("\n".join(lines))
 
 
 def _may_go_on(job: Job, before: Mapping[str, Any], forgiven_stalls: int) -> bool:

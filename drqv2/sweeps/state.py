@@ -11,12 +11,6 @@ from drqv2.runs.status import RunStatus, has_exited, is_silent, read_status, sec
 from drqv2.sweeps.slurm_queue import in_queue, read_ticket
 
 STATES = ("pending", "running", "interrupted", "failed", "done")
-JOB_LOG = "job.log"
-TABLES = ("train.csv", "eval.csv")
-
-
-def has_results(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (*TABLES, "snapshot.pt", "snapshot.previous.pt"))
 
 
 def mark(folder: Path, state: str, reason: str = "", **fields: Any) -> None:

@@ -12,8 +12,9 @@ from typing import Any
 from drqv2.errors import UserError
 from drqv2.loggers.console import duration
 from drqv2.runs.finding import find_runs
+from drqv2.runs.folder import RunFolder
 from drqv2.sweeps.slurm_queue import read_ticket
-from drqv2.sweeps.state import JOB_LOG, STATES, observe
+from drqv2.sweeps.state import STATES, observe
 
 _NUMBERS = (
     *("seed", "frame", "num_train_frames", "snapshot_frame"),
@@ -41,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
     for root in (folder.expanduser() for folder in arguments.folders):
         if not root.is_dir():
             raise UserError(f"{root} is not a folder")
-        if not (runs := [run for run in find_runs(root) if (run / "status.json").exists()]):
+        if not (runs := [run for run in find_runs(root) if RunFolder(run).status.exists()]):
             raise UserError(f"no runs under {root}: no folder there has a status.json")
         for run in runs:
             is_short = len(arguments.folders) == 1 and run != root
@@ -76,7 +77,7 @@ def _row(name: str, folder: Path, status: dict[str, Any]) -> dict[str, Any]:
     }
     frame, total, fps = numbers["frame"] or 0, numbers["num_train_frames"], numbers["fps"]
     is_running = status["state"] == "running"
-    logs = [str(folder / log) for log in (JOB_LOG, "train.log") if (folder / log).exists()]
+    logs = [str(log) for log in (RunFolder(folder).job_log, RunFolder(folder).log) if log.exists()]
     return {
         "run": name,
         "folder": str(folder),

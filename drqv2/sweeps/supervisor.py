@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from drqv2.runs.folder import RunFolder
 from drqv2.runs.status import read_status
 from drqv2.sweeps.job import Job
-from drqv2.sweeps.state import JOB_LOG, mark, this_process
+from drqv2.sweeps.state import mark, this_process
 from replay.system.limits import cgroup_folders
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
@@ -47,7 +48,7 @@ class Supervisor:
             return
         mark(folder, "pending", "starting", **this_process())
         oom_kills = _oom_kills()
-        code = self._run_process(job_file, folder / JOB_LOG, environment, echo)
+        code = self._run_process(job_file, RunFolder(folder).job_log, environment, echo)
 
         state = read_status(folder).get("state")
         if code == 0:
@@ -69,11 +70,7 @@ class Supervisor:
         with log.open("ab") as output, log.open(errors="replace") as written:
             written.seek(0, os.SEEK_END)
             process = subprocess.Popen(
-                command,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
             passed_on = 0
             while process.returncode is None:

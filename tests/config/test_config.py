@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drqv2.config import CONFIG_DIR, Config, compose, compose_job, learning_settings, run_name
+from drqv2.config import CONFIG_DIR, Config, compose, compose_job, learning_settings
+from drqv2.config.overrides import run_name
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
 
@@ -141,7 +142,8 @@ def test_ordinary_spellings_work(overrides, key, value):
         ("agent.augmentation=null", "agent.augmentation must be a mapping with a _target_"),
         ("agent.encoder=mine.Encoder", "agent.encoder must be"),
         ("device=tpu", "device must be"),
-        ("batchsize=3", "Could not override 'batchsize'"),
+        ("batchsize=3", "batchsize is not a setting; did you mean batch_size"),
+        ("eval_conditions=[Plain]", "the unchanged task's"),
         ("preset=fast", "preset/fast"),
         ("seed=1,2", "multirun"),
         ("lr=${nowhere}", "nowhere"),
@@ -156,7 +158,6 @@ def test_bad_values_are_refused_in_one_line(override, message):
 
 
 @given(st.lists(st.text(max_size=400), max_size=4))
-@pytest.mark.slow
 def test_any_overrides_give_one_safe_name(overrides):
     assert re.fullmatch(r"[\w=,.+-]{1,100}", run_name(overrides), re.ASCII)
 

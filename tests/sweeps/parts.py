@@ -35,7 +35,7 @@ class Witness(Wrapper):
             os.kill(os.getpid(), signal.SIGKILL)
         if self.steps >= 35 and self.upset == "dawdle":  # until the test's signal comes
             (self.folder / "dawdling").touch()
-            time.sleep(1)
+            time.sleep(0.5)
         return super().step(action)
 
 

@@ -6,13 +6,13 @@ import sys
 from drqv2.config import normalize_overrides
 from drqv2.sweeps.launch import launch_sweep
 from drqv2.sweeps.status import main
-from tests.training.runs import PARTS, RENDERED, ROOT
+from tests.training.runs import RENDERED, ROOT
 
 SMALL = [
     *(override for override in RENDERED if not override.startswith("eval_every_frames")),
     "eval_every_frames=null",
     "use_tb=false",
-    f"train_wrappers=[{{_target_:{PARTS}.Sketch}},{{_target_:tests.sweeps.parts.Witness}}]",
+    "train_wrappers=[{_target_:tests.training.env_parts.Sketch},{_target_:tests.sweeps.parts.Witness}]",
 ]
 SLURM = ["hydra/launcher=slurm", "hydra.launcher.gpus_per_node=null", "hydra.launcher.cpus_per_task=1"]
 

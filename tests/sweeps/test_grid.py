@@ -7,6 +7,7 @@ from drqv2.envs import PAPER_TASKS
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.status import RunStatus
+from drqv2.runs.stored_config import read_run_config
 from drqv2.sweeps.folders import assign_folders, is_done
 from drqv2.sweeps.grid import expand
 
@@ -26,14 +27,16 @@ def leave_runs(root, *overrides):
 
 @pytest.mark.slow
 def test_each_job_has_the_config_of_the_same_run_alone():
-    grid = points("seed=1,2", "task=walker-walk,dog_run", "stddev_schedule=linear(1,0.1,5)", "+note=s${seed}")
+    grid = points(
+        "seed=1,2", "task=walker-walk,dog_run", "stddev_schedule=linear(1,0.1,5)", "experiment=s${seed}"
+    )
     assert [point.name for point in grid] == [
         f"{task}_seed{seed}" for task in ("walker_walk", "dog_run") for seed in (1, 2)
     ]
     for point in grid:
         assert point.config == Config.from_values(compose(point.overrides))
         assert point.config.agent["stddev_schedule"] == "linear(1,0.1,5)"
-        assert point.config.values["note"] == f"s{point.config.seed}"
+        assert point.config.experiment == f"s{point.config.seed}"
     assert grid[0].config.num_train_frames == 1_100_000
 
 
@@ -104,6 +107,16 @@ def test_a_folder_is_not_given_to_another_experiment(tmp_path):
         assign_folders(points("seed=1,2", "hydra.sweep.subdir=one"), tmp_path)
 
 
+def test_runs_that_differ_only_in_operation_have_folders_of_their_own(tmp_path):
+    assert len(leave_runs(tmp_path, "overlap_env=true,false")) == 2
+
+
+def test_a_run_that_stored_an_unread_key_keeps_its_folder(tmp_path):
+    (folder,) = leave_runs(tmp_path)
+    RunFolder(folder).write_config(read_run_config(folder) | {"note": "released sweeps took these"}, [])
+    assert list(assign_folders(points(), tmp_path)) == [folder]
+
+
 def test_done_depends_on_the_frames_asked_for(tmp_path):
     (folder,) = leave_runs(tmp_path, "num_train_frames=8000")
     shorter, longer = (point.config for point in points("num_train_frames=8000,9000"))
@@ -124,6 +137,8 @@ def test_done_depends_on_the_frames_asked_for(tmp_path):
         ("seed=range(3,3)", "no values"),
         ("seed=range(0,1000000000)", "more than 10,000 jobs"),
         ("hydra.sweep.dir=a,b", "cannot be swept"),
+        ("hydra.sweeper.max_batch_size=2", "max_batch_size is not supported"),
+        ("+trial=1,2", "trial is not a setting"),
         ("resume=somewhere", "hydra.sweep.dir"),
     ],
 )

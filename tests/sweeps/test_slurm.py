@@ -6,14 +6,16 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import submitit
 
+from drqv2 import cli
 from drqv2.errors import UserError
 from drqv2.runs.status import read_status
 from drqv2.sweeps import slurm_queue
 from drqv2.sweeps.slurm_queue import Site, read_ticket
 from tests.sweeps.parts import attempts
-from tests.sweeps.sweeping import SLURM, SMALL, command, rows, run_folder, sweep
-from tests.training.runs import ROOT, assert_same_weights, run, wait_until
+from tests.sweeps.sweeping import SLURM, command, rows, run_folder, sweep
+from tests.training.runs import ROOT, assert_same_weights, wait_until
 
 CLIENTS = ("sbatch", "squeue", "scontrol", "scancel")
 
@@ -56,36 +58,35 @@ def has_left_the_queue(folder):
 
 @pytest.mark.slurm
 @pytest.mark.slow
-def test_requeued_and_timed_out_jobs_end_as_if_left_alone(cluster, tmp_path, monkeypatch):
+def test_requeued_and_timed_out_jobs_end_as_if_left_alone(cluster, tmp_path, monkeypatch, alone):
     root = tmp_path / "it's a $(sweep)"
     monkeypatch.setenv("UPSETS", json.dumps({1: "dawdle", 2: "dawdle"}))
-    upsets = {1: ("scontrol", "requeue"), 2: ("scancel", "--signal=USR2")}
+    monkeypatch.setenv("SUBMITIT_PREEMPT_SIGNAL", "USR1")
+    monkeypatch.setattr(submitit.JobEnvironment, "USR_SIG", "USR1")  # it read the variable when imported
+    upsets = {1: ("scontrol", "requeue"), 2: ("scancel", "--signal=USR1")}
 
     def upset(seed):
         folder = run_folder(root, seed)
-        wait_until(lambda: (folder / "dawdling").exists() or launch.poll() is not None)
+        wait_until(lambda: (folder / "dawdling").exists() or launch.done())
         slurm(*upsets[seed], read_ticket(folder)["id"])
 
-    line = command(root, "seed=1,2", *SLURM, "hydra.launcher.max_num_timeout=0")
-    launch = subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    try:
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(upset, upsets))
-        output = launch.communicate(timeout=300)[0]
-    finally:
-        launch.kill()
-    assert launch.returncode == 0, output
-    for seed, name in ((1, "SIGTERM"), (2, "SIGUSR2")):
+    with ThreadPoolExecutor() as pool:
+        launch = pool.submit(sweep, root, "seed=1,2", *SLURM, "hydra.launcher.max_num_timeout=0")
+        list(pool.map(upset, upsets))
+    assert launch.result() == 0
+    assert "--signal=USR1@120" in next(root.glob(".launches/*/slurm/*.sh")).read_text()
+    for seed, name in ((1, "SIGTERM"), (2, "SIGUSR1")):
         folder = run_folder(root, seed)
         assert f"stopped by {name}" in (folder / "job.log").read_text()
         assert len(attempts(folder)) == 2 and not (folder / ".attempt-1").exists()
         assert all(path.startswith(str(root)) for path in attempts(folder)[1]["code"])
-        assert_same_weights(folder, run(tmp_path / f"alone{seed}", f"seed={seed}", base=SMALL))
+        assert_same_weights(folder, alone(seed))
 
 
 @pytest.mark.slurm
 @pytest.mark.slow
-def test_a_sweep_left_in_the_queue_is_not_submitted_twice(cluster, tmp_path, capsys):
+def test_a_sweep_left_in_the_queue_is_not_submitted_twice(cluster, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("SBATCH_TIMELIMIT", "7")  # which sbatch would prefer to timeout_min
     comment = 'a "b" $(touch c); #d'
     held = (
         *("seed=1,2", *SLURM, "hydra.launcher.wait=false", "+hydra.launcher.additional_parameters.hold=true"),
@@ -129,15 +130,36 @@ def test_slurms_refusal_is_passed_on(cluster, tmp_path):
         sweep(tmp_path, *SLURM, "hydra.launcher.partition=absent")
 
 
-@pytest.mark.slow
-def test_without_sbatch_there_is_one_line(tmp_path):
-    environment = os.environ | {"PATH": str(tmp_path)}
-    result = subprocess.run(
-        command(tmp_path / "sweep", *SLURM), env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 1
-    assert result.stderr.startswith("error: sbatch is not on the PATH") and result.stderr.count("\n") == 1
-    assert not (tmp_path / "sweep").exists()
+def test_without_sbatch_there_is_one_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SystemExit, match="1"):
+        cli.train(command(tmp_path / "sweep", *SLURM)[2:])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: sbatch is not on the PATH") and not (tmp_path / "sweep").exists()
+
+
+@pytest.fixture
+def no_scontrol(monkeypatch):
+    monkeypatch.setattr(slurm_queue, "_ask", lambda *command: None)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "asked", "not_asked"),
+    [
+        ([], "cpus_per_task=8", "cpus_per_gpu"),
+        (["num_envs=1,4"], "cpus_per_task=11", "cpus_per_gpu"),
+        (["num_envs=4", "seed=1,2", "hydra.launcher.runs_per_gpu=2"], "cpus_per_task=14", "cpus_per_gpu"),
+        (["num_envs=4", "hydra.launcher.cpus_per_task=8"], "cpus_per_task=8", "cpus_per_gpu"),
+        (["hydra.launcher.cpus_per_gpu=6"], "cpus_per_gpu=6", "cpus_per_task"),
+        (["hydra.launcher.mem_per_cpu=4000"], "mem_per_cpu=4000", "mem="),
+    ],
+)
+def test_a_job_asks_for_what_was_typed_or_what_its_runs_need(
+    no_scontrol, tmp_path, caplog, overrides, asked, not_asked
+):
+    sweep(tmp_path, "hydra/launcher=slurm", "dry_run=true", *overrides)
+    request = caplog.text.partition("each job with")[2].splitlines()[0]
+    assert asked in request.split() and not_asked not in request
 
 
 @pytest.mark.parametrize("launcher", ["slurm", "submitit_slurm"])
@@ -161,7 +183,7 @@ def test_a_dry_run_asks_for_the_largest_plan_with_cudas_share(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("key", ["hydra.launcher.gres", "+hydra.launcher.additional_parameters.gres"])
-def test_a_gpu_asked_for_as_a_gres_is_planned_for_and_asked_for_once(tmp_path, caplog, key):
+def test_a_gpu_asked_for_as_a_gres_is_planned_for_and_asked_for_once(no_scontrol, tmp_path, caplog, key):
     sweep(tmp_path, "hydra/launcher=slurm", f"{key}=gpu:1", "device=auto", "dry_run=true")
     assert "mem=5G" in caplog.text and "gpus_per_node" not in caplog.text
 
@@ -174,19 +196,29 @@ def test_a_gpu_asked_for_as_a_gres_is_planned_for_and_asked_for_once(tmp_path, c
         ("hydra.launcher.timeout_min=soon", "timeout_min"),
         ("hydra.launcher.timeout_min=null", "timeout_min"),
         ("hydra.launcher.array_parallelism=0", "array_parallelism must be"),
-        ("+hydra.launcher.partiton=a", "partiton"),
+        ("hydra.launcher.partiton=a", "partiton; try hydra.launcher.partition"),
         ("+hydra.launcher.nodes=2", "must be 1"),
-        ("+hydra.launcher.cpus_per_gpu=2", "cpus_per_task and hydra.launcher.cpus_per_gpu ask for the same"),
+        (
+            "hydra.launcher.cpus_per_gpu=2 hydra.launcher.cpus_per_task=8",
+            "cpus_per_gpu and hydra.launcher.cpus_per_task ask for the same",
+        ),
+        ("hydra.launcher.cpus_per_gpu=2 hydra.launcher.gpus_per_node=0", "no effect without a GPU"),
+        ("hydra.launcher.gpus_per_node=1 hydra.launcher.gres=gpu:a100:2", "gpus_per_node has no effect"),
+        ("hydra.launcher.timeout_min=9 hydra.launcher.additional_parameters.time=5", "ask for the same"),
+        ("hydra.launcher.qos=a hydra.launcher.additional_parameters.qos=b", "ask for the same"),
+        ("hydra.launcher.additional_parameters.signal=USR1", "use hydra.launcher.signal_delay_s"),
     ],
 )
 def test_bad_settings_name_the_cause(tmp_path, override, cause):
     with pytest.raises(UserError, match=cause):
-        sweep(tmp_path, *SLURM, override)
+        sweep(tmp_path, "hydra/launcher=slurm", *re.split(r" (?=hydra)", override))
 
 
 @pytest.mark.slurm
 @pytest.mark.slow
-def test_runs_that_share_a_job_launched_from_a_job_outlive_a_grace_time(cluster, tmp_path, monkeypatch):
+def test_runs_that_share_a_job_launched_from_a_job_outlive_a_grace_time(
+    cluster, tmp_path, monkeypatch, alone
+):
     monkeypatch.setenv("UPSETS", json.dumps({1: "dawdle"}))
     root, (paused, finished) = tmp_path / "sweep", (run_folder(tmp_path / "sweep", seed) for seed in (1, 2))
     shared = ("hydra.launcher.runs_per_gpu=2", "hydra.launcher.cpus_per_task=2", "hydra.launcher.wait=false")
@@ -198,7 +230,7 @@ def test_runs_that_share_a_job_launched_from_a_job_outlive_a_grace_time(cluster,
     assert read_ticket(paused)["id"] == read_ticket(finished)["id"]
     assert [len(attempts(folder)) for folder in (paused, finished)] == [2, 1]
     assert read_status(paused)["state"] == "done"
-    assert_same_weights(paused, run(tmp_path / "alone", "seed=1", base=SMALL))
+    assert_same_weights(paused, alone(1))
 
 
 @pytest.mark.slurm

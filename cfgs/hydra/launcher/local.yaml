@@ -1,4 +1,2 @@
-# Several jobs at once on this machine, spread over its GPUs, with its CPUs divided among them.
+# Several jobs at once on this machine. docs/sweeps.md lists its keys.
 _target_: drqv2.sweeps.local.Local
-max_jobs: null # at once; null is one for each GPU (or for every two CPUs), as far as memory allows
-runs_per_gpu: null # runs that share a card; null is one, unless max_jobs asks for more
