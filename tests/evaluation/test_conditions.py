@@ -101,7 +101,7 @@ def test_a_resume_may_change_the_conditions(study, tmp_path):
         "episode_reward",
         "episode_reward_dark",
     }
-    assert last["success"] == last["success_dark"] == 0
+    assert last["success"] == 0 and "success_lucky" not in last
 
 
 def test_a_policy_that_a_resume_scores_under_new_wrappers_scores_the_same_afterwards(study, tmp_path):
