@@ -103,14 +103,15 @@ class Sampler(Transitions):
 
         factors = np.where(taken, s.discount * self.column("discount", future[1:]).astype(np.float64), 1)
         rewards = np.where(taken, self.column("reward", future[1:]).astype(np.float64), 0)
-        for hop in range(1, s.nstep):
-            rewards[0] += rewards[hop] * factors[hop - 1]
-            factors[hop] *= factors[hop - 1]
+        returns, discounts = np.zeros(starts.shape), np.ones(starts.shape)
+        for reward, factor in zip(rewards, factors, strict=True):
+            returns += discounts * reward
+            discounts *= factor
         fields |= {
             "action": self.column("action", future[1]),
-            "reward": rewards[0].astype(np.float32).reshape(*starts.shape, 1),
-            "discount": factors[-1].astype(np.float32).reshape(*starts.shape, 1),
-            "steps": steps.reshape(*starts.shape, 1),
+            "reward": returns.astype(np.float32)[..., None],
+            "discount": discounts.astype(np.float32)[..., None],
+            "steps": steps[..., None],
         }
         window = self.follow(starts, "ahead", s.window) if s.window else None
         extras = {} if window is None else self._window(window)

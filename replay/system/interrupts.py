@@ -1,5 +1,6 @@
 """Ctrl-C between calls and not inside one, so that a notebook which goes on finds its buffer whole."""
 
+import _signal  # type: ignore[import-not-found]
 import signal
 import threading
 from collections.abc import Callable
@@ -15,8 +16,9 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        # `signal.getsignal` raises and catches an exception each time, which would be a fifth of an `add`.
+        is_default = _signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if not is_default or threading.current_thread() is not threading.main_thread():
             return function(*args, **kwargs)
         pressed = False
 

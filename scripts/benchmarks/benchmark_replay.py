@@ -5,22 +5,25 @@ memory    bytes per transition by the PSS of each contender's process tree, one 
 sampling  batches a second, in interleaved rounds
 add       the cost of adding a step every 2 ms
 scale     sampling from 1,000,000 transitions against 100,000
+window    the time for each decoded image, with a window of 5 observations and without
 """
 
 import argparse
 import math
 import re
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from recording import record
-from replay_peers.ours import bytes_used
+from replay_peers.ours import Ours, bytes_used
 from replay_peers.roster import ROSTER
 from replay_peers.trial import RECORDED_EPISODES, TrialProcess
-from replay_peers.workload import EPISODE_STEPS, FRAME_SHAPE, Workload
+from replay_peers.workload import EPISODE_STEPS, FRAME_SHAPE, Workload, replayed_steps
 
 TASKS = ("cartpole_swingup", "reacher_easy", "cheetah_run", "walker_walk", "quadruped_run", "humanoid_run")
 # The reacher's target moves only between episodes, so its reference gains from seeing many.
@@ -101,12 +104,31 @@ def measure_scale(names: list[str], args: argparse.Namespace) -> None:
     print_table(["Transitions", "Batches a second"], ([n, median_and_range(rates[n])] for n in trials))
 
 
+def measure_window(names: list[str], args: argparse.Namespace) -> None:
+    shared = workload(args, args.capacity or 20_000)
+    kinds = {"plain": Ours(shared, "compressed", 0), "window of 5": Ours(shared, "compressed", 0, window=5)}
+    for step in islice(replayed_steps(record(args.task, RECORDED_EPISODES, EPISODE_STEPS)), shared.capacity):
+        for contender in kinds.values():
+            contender.add(step)
+    nanoseconds: dict[str, list[float]] = {name: [] for name in kinds}
+    for _ in range(10 * args.rounds):
+        for name, contender in kinds.items():
+            started = time.process_time_ns()
+            rows = contender.buffer.peek().rows
+            contender.sample()
+            nanoseconds[name].append((time.process_time_ns() - started) / len(np.unique(rows)))
+    print_table(
+        ["Batch", "ns for each decoded image"], ([n, median_and_range(nanoseconds[n])] for n in kinds)
+    )
+
+
 PARTS = {
     "bytes": measure_bytes,
     "memory": measure_memory,
     "sampling": measure_sampling,
     "add": measure_add,
     "scale": measure_scale,
+    "window": measure_window,
 }
 
 

@@ -10,8 +10,9 @@ import argparse
 import json
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from itertools import islice
+from itertools import count, cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ import numpy as np
 from recording import record
 from replay_peers.episode_dicts import EpisodeDicts
 from replay_peers.workload import ACTION_SHAPE, EPISODE_STEPS, FRAME_SHAPE, Workload, replayed_steps
-from tqdm import trange
+from tqdm import tqdm
 
 from replay import Batch, MemoryMonitor, ReplayBuffer, Settings
 
@@ -49,18 +50,30 @@ def count_wrong(batch: Batch, recording: np.ndarray, held: range, settings: Sett
     return wrong
 
 
+def play(buffer: ReplayBuffer, recording: np.ndarray, env: int) -> Iterator[int | None]:
+    """Add one of the environment's steps at a time. Yields an episode's number at its end, and else None."""
+    envs, action = buffer.settings.num_envs, np.zeros(ACTION_SHAPE, np.float32)
+    yield from [None] * (env * EPISODE_STEPS // envs)  # so that episodes end apart, and in order
+    for episode in count(env, envs):
+        buffer.start_episode(source_frames(recording, episode, np.array([0]))[0], env=env)
+        for step in range(EPISODE_STEPS):
+            (frame,), last = (
+                source_frames(recording, episode, np.array([step + 1])),
+                step == EPISODE_STEPS - 1,
+            )
+            action[:2] = episode, step
+            buffer.add(frame, action, 1.0, 1.0, last, env=env)
+            yield episode if last else None
+
+
 def soak(recording: np.ndarray, capacity: int, **options: Any) -> dict[str, Any]:
     monitor, episodes = MemoryMonitor(), PASSES * capacity // EPISODE_STEPS
     options |= {"codec": "compressed", "max_episode_steps": EPISODE_STEPS, "batch_size": BATCH_SIZE}
     with ReplayBuffer(capacity, FRAME_SHAPE, ACTION_SHAPE, **options) as buffer:
         curve, checked, wrong = [(0, monitor.measure().pss_mb)], 0, 0
-        action = np.zeros(ACTION_SHAPE, np.float32)
-        for episode in trange(episodes, unit="episode", mininterval=5):
-            first, *frames = source_frames(recording, episode, np.arange(EPISODE_STEPS + 1))
-            buffer.start_episode(first)
-            for step, frame in enumerate(frames):
-                action[:2] = episode, step
-                buffer.add(frame, action, 1.0, 1.0, last=step == EPISODE_STEPS - 1)
+        players = [play(buffer, recording, env) for env in range(buffer.settings.num_envs)]
+        ended = (episode for episode in map(next, cycle(players)) if episode is not None)
+        for episode in tqdm(islice(ended, episodes), total=episodes, unit="episode", mininterval=5):
             held = range(episode + 1 - capacity // EPISODE_STEPS, episode + 1)
             wrong += count_wrong(buffer.sample(), recording, held, buffer.settings)
             checked += 2 * BATCH_SIZE * buffer.settings.frame_stack
@@ -89,6 +102,7 @@ def main() -> None:
     parser.add_argument("--baseline-gb", type=float, default=5, help="the baseline is extrapolated from here")
     parser.add_argument("--compression-level", type=int, default=Settings.compression_level)
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--num-envs", type=int, default=1, help="episodes that are open at once")
     parser.add_argument("--out", type=Path, default=Path("soak.png"))
     parser.add_argument("--plot-only", action="store_true")
     args = parser.parse_args()
@@ -100,6 +114,7 @@ def main() -> None:
             workload = Workload(args.task, args.capacity)
             baseline = process.submit(grow_baseline, recording, workload, args.baseline_gb * 1e3).result()
         options = {"compression_level": args.compression_level, "num_workers": args.workers}
+        options["num_envs"] = args.num_envs
         ours = soak(recording, args.capacity, memory_bytes=round(args.memory_gb * 1e9), **options)
         about = {"task": args.task, "capacity": args.capacity, "seconds": time.monotonic() - started}
         saved.write_text(json.dumps(about | options | ours | {"baseline": baseline}))

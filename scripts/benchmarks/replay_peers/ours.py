@@ -2,43 +2,44 @@
 
 import math
 import tempfile
-from dataclasses import asdict, replace
 
 import numpy as np
 from replay_peers.workload import ACTION_SHAPE, EPISODE_STEPS, FRAME_SHAPE, Step, Workload
 
 from drqv2.envs import bytes_per_frame
-from replay import Layout, ReplayBuffer, Settings
+from replay import ReplayBuffer
 from replay.core.layout import REFERENCE_SLOTS
 
 
 class Ours:
-    def __init__(self, workload: Workload, codec: str, workers: int, saved: bool = False) -> None:
+    def __init__(
+        self, workload: Workload, codec: str, workers: int, saved: bool = False, window: int = 0
+    ) -> None:
         self._folder = tempfile.TemporaryDirectory() if saved else None
-        settings = Settings(
+        allowance = bytes_per_frame(workload.task) or math.prod(FRAME_SHAPE)  # as the trainer would reserve
+        self.buffer = ReplayBuffer(
             workload.capacity,
             FRAME_SHAPE,
             ACTION_SHAPE,
             nstep=workload.nstep,
             batch_size=workload.batch_size,
             num_workers=workers,
+            codec=codec,
+            expected_frame_bytes=allowance if codec == "compressed" else None,
             max_episode_steps=EPISODE_STEPS,
             min_episode_steps=EPISODE_STEPS,
+            window=window,
+            window_images=window > 0,
             save_to=self._folder.name if self._folder else None,
         )
-        if codec == "compressed":  # the budget that the trainer would reserve
-            unbounded = replace(settings, codec=codec, memory_bytes=2**60)
-            budget = Layout(unbounded).budget_for(bytes_per_frame(workload.task) or settings.frame_bytes)
-            settings = replace(unbounded, memory_bytes=budget)
-        self._buffer = ReplayBuffer(**asdict(settings))
 
     def add(self, step: Step) -> None:
         if step.first:
-            self._buffer.start_episode(step.frame)
-        self._buffer.add(step.next_frame, step.action, step.reward, 1.0, step.last)
+            self.buffer.start_episode(step.frame)
+        self.buffer.add(step.next_frame, step.action, step.reward, 1.0, step.last)
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        batch = self._buffer.sample()
+        batch = self.buffer.sample()
         return batch.obs, batch.next_obs
 
 
