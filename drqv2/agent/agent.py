@@ -11,14 +11,13 @@ from torch.nn.functional import mse_loss
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from drqv2.accelerate.capture import CapturedStep, Tensors
-from drqv2.accelerate.compilation import CompiledUpdate, Update
 from drqv2.agent.augmentation import RandomShift, for_each_view
 from drqv2.agent.interface import IMPORTANCE_WEIGHT, TD_ERROR, Batch
 from drqv2.agent.networks import Actor, Critic, Encoder, evaluating
 from drqv2.agent.noise import entropy, log_probability, noisy
 from drqv2.agent.optimizer import Adam, call_frozen, minimize
 from drqv2.agent.schedules import parse_schedule
+from drqv2.validation import Flag, Fraction, LayerWidth, Natural, NotNegative, Positive, checks_arguments
 
 Metrics = dict[str, Tensor]
 
@@ -29,6 +28,7 @@ class DrQV2Agent(nn.Module):
     Args:
         obs_shape: (channels, height, width) of a stacked uint8 observation.
         action_shape: (actions,). Actions lie in [-1, 1].
+        update_every_steps: The trainer's interval between updates. 0.25 is four updates a step.
         num_expl_steps: Until this step, `act` explores uniformly at random.
         stddev_schedule: The exploration noise: a number, or text such as "linear(1.0,0.1,500000)".
         stddev_clip: The bound on the noise that is added to actions inside an update.
@@ -38,23 +38,26 @@ class DrQV2Agent(nn.Module):
         proprio_dim: The length of the low-dimensional observation, which joins the features after the trunk.
 
     Raises:
-        UserError: If the schedule cannot be parsed, or the images are too small for the encoder.
+        UserError: If a setting is out of range, or the images are too small for the encoder.
     """
 
+    encoder_passes = 1  # how many batches an update encodes with a gradient; the memory plan counts them
+
+    @checks_arguments("agent.")
     def __init__(
         self,
         obs_shape: Sequence[int],
         action_shape: Sequence[int],
         device: torch.device | str,
-        lr: float,
-        feature_dim: int,
-        hidden_dim: int,
-        critic_target_tau: float,
-        num_expl_steps: int,
-        update_every_steps: int,
+        lr: Positive,
+        feature_dim: LayerWidth,
+        hidden_dim: LayerWidth,
+        critic_target_tau: Fraction,
+        num_expl_steps: Natural,
+        update_every_steps: Positive,
         stddev_schedule: str | float,
-        stddev_clip: float,
-        use_tb: bool = True,  # upstream's key; the metrics are cheap, so they are always computed
+        stddev_clip: NotNegative,
+        use_tb: Flag = True,  # upstream's key; the metrics are cheap, so they are always computed
         encoder: Callable[[tuple[int, ...]], Any] | None = None,  # a module with `repr_dim`
         augmentation: Callable[[], nn.Module] | None = None,
         views: int = 1,
@@ -66,12 +69,9 @@ class DrQV2Agent(nn.Module):
         self.critic_target_tau = critic_target_tau
         self.num_expl_steps = num_expl_steps
         self.update_every_steps = update_every_steps
-        self.stddev = parse_schedule(stddev_schedule)
+        self.stddev = parse_schedule(stddev_schedule, "agent.stddev_schedule")
         self.stddev_clip = stddev_clip
         self.views, self.proprio_dim = views, proprio_dim
-        self.bf16 = False
-        self.compiled_learn: Update | None = None
-        self.captured: dict[str, CapturedStep] = {}
 
         # Drawn on the CPU, so that a seed gives the same first weights on every device.
         with torch.device("meta" if self.device.type == "meta" else "cpu"):
@@ -80,21 +80,10 @@ class DrQV2Agent(nn.Module):
             sizes = self.encoder.repr_dim, self.action_dim, feature_dim, hidden_dim, proprio_dim
             self.actor, self.critic = Actor(*sizes), Critic(*sizes)
             self.critic_target = copy.deepcopy(self.critic).requires_grad_(False)
-        self.to(self.device)
+        self.to(self.device)  # a subclass may use these networks in its constructor
         self.encoder_opt = Adam(self.encoder.parameters(), lr)
         self.actor_opt = Adam(self.actor.parameters(), lr)
         self.critic_opt = Adam(self.critic.parameters(), lr)
-
-    def accelerate(self, compile: bool, precision: str) -> None:
-        self.bf16 = precision == "bf16"
-        self.compiled_learn = CompiledUpdate(self.learn, self, self.device) if compile else None
-
-    def capture_steps(self) -> None:
-        """From now on, replay exploring and `learn` as graphs, if each agrees with its eager form."""
-        self.captured = {
-            "act": CapturedStep("acting", self._explore, self, self.device),
-            "update": CapturedStep("the update", self._learn_from_tensors, self, self.device),
-        }
 
     @torch.no_grad()
     def act(self, obs: Any, step: int, eval_mode: bool) -> np.ndarray:
@@ -108,9 +97,9 @@ class DrQV2Agent(nn.Module):
         uniform_count = min(max(self.num_expl_steps - step, 0), len(observations))
         actions = np.empty((len(observations), self.action_dim), np.float32)
         if uniform_count < len(observations):
-            inputs = dict(zip(("obs", "proprio"), self._stacked(observations), strict=False))
-            explore = self.captured.get("act", self._explore)
-            actions[:] = explore(inputs | {"stddev": self.stddev_at(step)})["action"].cpu().numpy()
+            actions[:] = (
+                self.exploring_action(self.stddev_at(step), *self._stacked(observations)).cpu().numpy()
+            )
         if uniform_count:
             uniform = torch.empty(uniform_count, self.action_dim, device=self.device).uniform_(-1, 1)
             actions[:uniform_count] = uniform.cpu().numpy()
@@ -120,16 +109,15 @@ class DrQV2Agent(nn.Module):
         with evaluating(self.encoder):
             return self.actor(self._joined(self.encoder(obs), proprio))
 
+    def exploring_action(self, stddev: Tensor, *observed: Tensor) -> Tensor:
+        return noisy(self.mean_action(*observed), stddev)
+
     def stddev_at(self, step: int) -> Tensor:
         """The noise's deviation, as a tensor, so that it is not a constant in a captured graph."""
         return torch.full((), self.stddev(step), device=self.device)
 
     def update(self, batch: Batch, step: int) -> Metrics:
-        stddev = self.stddev_at(step)
-        if captured := self.captured.get("update"):
-            extras = {f"extras.{name}": tensor for name, tensor in batch.extras.items()}
-            return captured(dict(zip(Batch._fields, batch[:5], strict=False), stddev=stddev, **extras))
-        return (self.compiled_learn or self.learn)(batch, stddev)
+        return self.learn(batch, self.stddev_at(step))
 
     def learn(self, batch: Batch, stddev: Tensor) -> Metrics:
         h, next_h = self.encode_batch(batch)
@@ -145,12 +133,10 @@ class DrQV2Agent(nn.Module):
             return h, self._joined(self.encode(batch.next_obs), batch.extras.get("next_proprio"))
 
     def encode(self, obs: Tensor) -> Tensor:
-        obs = for_each_view(self.augmentation, obs, self.views)
-        if not self.bf16:
-            return self.encoder(obs)
-        # The encoder alone: it is most of the work, and bf16 would round a value of 100 to the nearest 0.5.
-        with torch.autocast(self.device.type, torch.bfloat16):
-            return self.encoder(obs).float()
+        return self.apply_encoder(for_each_view(self.augmentation, obs, self.views))
+
+    def apply_encoder(self, images: Tensor) -> Tensor:
+        return self.encoder(images)
 
     def target_value(self, next_h: Tensor, stddev: Tensor) -> Tensor:
         next_action = noisy(self.actor(next_h), stddev, self.stddev_clip)
@@ -159,6 +145,10 @@ class DrQV2Agent(nn.Module):
     def critic_loss(self, batch: Batch, h: Tensor, next_h: Tensor, stddev: Tensor) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
             y = batch.reward + batch.discount * self.target_value(next_h, stddev)
+        return self.regression_loss(batch, h, y)
+
+    def regression_loss(self, batch: Batch, h: Tensor, y: Tensor) -> tuple[Tensor, Metrics]:
+        """The squared errors of both critic heads at (h, action) against the target `y`."""
         q1, q2 = self.critic(h, batch.action)
         metrics = {"critic_target_q": y, "critic_q1": q1, "critic_q2": q2}
         if (weight := batch.extras.get(IMPORTANCE_WEIGHT)) is None:
@@ -174,15 +164,23 @@ class DrQV2Agent(nn.Module):
         return metrics
 
     def update_actor(self, h: Tensor, stddev: Tensor) -> Metrics:
-        mean = self.actor(h)
+        _, q, metrics = self.policy_value(h, h, stddev)
+        minimize(-q.mean(), self.actor_opt)
+        return metrics
+
+    def policy_value(
+        self, actor_h: Tensor, critic_h: Tensor, stddev: Tensor
+    ) -> tuple[Tensor, Tensor, Metrics]:
+        """The actor's noisy action at `actor_h`, the critic's value of it at `critic_h`, and metrics."""
+        mean = self.actor(actor_h)
         action = noisy(mean, stddev, self.stddev_clip)
-        loss = -torch.minimum(*call_frozen(self.critic, h, action)).mean()
-        minimize(loss, self.actor_opt)
-        return {
-            "actor_loss": loss,
+        q = torch.minimum(*call_frozen(self.critic, critic_h, action))
+        metrics = {
+            "actor_loss": -q.detach().mean(),
             "actor_logprob": log_probability(action.detach(), mean.detach(), stddev),
             "actor_ent": entropy(self.action_dim, stddev),
         }
+        return action, q, metrics
 
     @torch.no_grad()
     def update_target(self) -> None:
@@ -198,6 +196,9 @@ class DrQV2Agent(nn.Module):
     def load_policy_state_dict(self, state: Mapping[str, Any]) -> None:
         self.encoder.load_state_dict(state["encoder"])
         self.actor.load_state_dict(state["actor"])
+
+    def after_init_from(self, parts: Sequence[str]) -> None:
+        """Called before a new run's first step, with the names of the parts that `init_from` loaded."""
 
     def get_extra_state(self) -> dict[str, Any]:
         """The state of a subclass's torch.optim optimisers and schedulers, which are not modules."""
@@ -220,14 +221,6 @@ class DrQV2Agent(nn.Module):
         """The pixels as one batch on the device, followed by any proprioception."""
         fields = zip(*observations, strict=True) if self.proprio_dim else [observations]
         return [torch.from_numpy(np.stack(field)).to(self.device) for field in fields]
-
-    def _explore(self, inputs: Tensors) -> Tensors:
-        observed = (tensor for name, tensor in inputs.items() if name != "stddev")
-        return {"action": noisy(self.mean_action(*observed), inputs["stddev"])}
-
-    def _learn_from_tensors(self, inputs: Tensors) -> Metrics:
-        extras = {key.removeprefix("extras."): inputs[key] for key in inputs if key.startswith("extras.")}
-        return self.learn(Batch._make([*map(inputs.get, Batch._fields[:5]), extras]), inputs["stddev"])
 
 
 def summarise(metrics: Metrics) -> Metrics:

@@ -1,18 +1,19 @@
 """The random shift, which is all the augmentation that DrQ-v2 uses."""
 
+from typing import Annotated
+
 import torch
 from torch import Tensor, nn
 
-from drqv2.errors import UserError
+from drqv2.validation import checks_arguments, whole
 
 
 class RandomShift(nn.Module):
     """Move each image stack by up to `pad` whole pixels along each axis, repeating the edge."""
 
-    def __init__(self, pad: int = 4) -> None:
+    @checks_arguments("agent.augmentation.")
+    def __init__(self, pad: Annotated[int, whole(0, 4096)] = 4) -> None:
         super().__init__()
-        if not isinstance(pad, int) or pad < 0:
-            raise UserError(f"the augmentation's pad must be a whole number of pixels from 0 up, not {pad!r}")
         self.pad = pad
 
     def forward(self, images: Tensor) -> Tensor:

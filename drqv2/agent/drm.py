@@ -1,6 +1,7 @@
 """DrM (Xu et al., 2023, arXiv 2310.19668): DrQ-v2, steered by the share of dormant units in its actor."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 from drqv2.agent.agent import DrQV2Agent, Metrics, summarise
 from drqv2.agent.interface import Batch
 from drqv2.agent.networks import init_orthogonal, mlp, trunk
-from drqv2.agent.optimizer import Adam, minimize
-from drqv2.agent.schedules import evaluate_on_device, segments
+from drqv2.agent.optimizer import Adam, minimize, trained_weights
+from drqv2.agent.schedules import Periodic, evaluate_on_device, segments
 from drqv2.errors import UserError
+from drqv2.validation import Count, NotNegative, Share, checks_arguments
 
 
 class Value(nn.Module):
@@ -36,19 +38,20 @@ class DrMAgent(DrQV2Agent):
     awakened_at: Tensor  # a step, or -1
     step: Tensor
 
+    @checks_arguments("agent.")
     def __init__(
         self,
         *,
-        dormant_threshold: float = 0.025,
-        target_dormant_ratio: float = 0.2,
-        dormant_temp: float = 10,
-        target_lambda: float = 0.6,
-        lambda_temp: float = 50,
-        expectile: float = 0.9,
-        perturb_every_steps: int = 100_000,
-        perturb_rate: float = 2,
-        min_perturb_factor: float = 0.2,
-        max_perturb_factor: float = 0.9,
+        dormant_threshold: Share = 0.025,
+        target_dormant_ratio: Share = 0.2,
+        dormant_temp: NotNegative = 10,
+        target_lambda: Share = 0.6,
+        lambda_temp: NotNegative = 50,
+        expectile: Share = 0.9,
+        perturb_every_steps: Count | None = 100_000,
+        perturb_rate: NotNegative = 2,
+        min_perturb_factor: Share = 0.2,
+        max_perturb_factor: Share = 0.9,
         **settings: Any,
     ) -> None:
         if min_perturb_factor > max_perturb_factor:
@@ -59,13 +62,14 @@ class DrMAgent(DrQV2Agent):
         self.dormant_threshold, self.target_dormant_ratio = dormant_threshold, target_dormant_ratio
         self.dormant_temp, self.lambda_temp = dormant_temp, lambda_temp
         self.target_lambda, self.expectile = target_lambda, expectile
-        self.perturb_every_steps, self.perturb_rate = perturb_every_steps, perturb_rate
-        self.perturb_factors = min_perturb_factor, max_perturb_factor
-        self.awake_schedule = segments(settings["stddev_schedule"])
+        self.perturbation = Periodic(perturb_every_steps, self.update_every_steps)
+        self.perturb_rate, self.perturb_factors = perturb_rate, (min_perturb_factor, max_perturb_factor)
+        self.schedule = segments(settings["stddev_schedule"])
+        self.schedule_caps_noise = False
 
-        sizes = self.encoder.repr_dim, settings["feature_dim"], settings["hidden_dim"], self.proprio_dim
+        widths = int(settings["feature_dim"]), int(settings["hidden_dim"])
         with torch.device("meta" if self.device.type == "meta" else "cpu"):
-            self.value = Value(*sizes)
+            self.value = Value(self.encoder.repr_dim, *widths, self.proprio_dim)
         self.register_buffer("dormant_ratio", torch.ones(()))
         self.register_buffer("awakened_at", torch.tensor(-1))
         self.register_buffer("step", torch.tensor(0), persistent=False)
@@ -77,7 +81,7 @@ class DrMAgent(DrQV2Agent):
         return self._stddev()
 
     def update(self, batch: Batch, step: int) -> Metrics:
-        if step % self.perturb_every_steps == 0:
+        if self.perturbation.is_due(step):
             self.perturb()
         return super().update(batch, step)
 
@@ -125,7 +129,7 @@ class DrMAgent(DrQV2Agent):
         networks = self.actor, self.critic, self.critic_target, self.value
         optimizers = self.actor_opt, self.critic_opt, self.critic_opt, self.value_opt
         for network, optimizer in zip(networks, optimizers, strict=True):
-            for layer in network.modules() if optimizer.weights else ():
+            for layer in network.modules() if trained_weights(optimizer) else ():
                 if isinstance(layer, nn.Linear):
                     fresh = copy.deepcopy(layer).cpu().apply(init_orthogonal).to(self.device)
                     for weight, new in zip(layer.parameters(), fresh.parameters(), strict=True):
@@ -133,10 +137,34 @@ class DrMAgent(DrQV2Agent):
         for optimizer in (self.encoder_opt, self.actor_opt, self.critic_opt, self.value_opt):
             optimizer.restart()
 
+    def after_init_from(self, parts: Sequence[str]) -> None:
+        """Keep what was loaded from being undone by DrM's initial noise, or by an untrained value network."""
+        self.schedule_caps_noise = "actor" in parts
+        if "critic" in parts and "value" not in parts:  # V(h) starts as Q2(h, 0)
+            head, width = self.critic.Q2.state_dict(), self.value.V.state_dict()["0.weight"].shape[1]
+            self.value.trunk.load_state_dict(self.critic.trunk.state_dict())
+            self.value.V.load_state_dict(head | {"0.weight": head["0.weight"][:, :width]})
+
+    def get_extra_state(self) -> dict[str, Any]:
+        own = {
+            "last_update_step": self.perturbation.last_step,
+            "schedule_caps_noise": self.schedule_caps_noise,
+        }
+        return super().get_extra_state() | own
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        state = dict(state)  # older snapshots have neither key
+        self.perturbation.last_step = state.pop("last_update_step", None)
+        self.schedule_caps_noise = state.pop("schedule_caps_noise", False)
+        super().set_extra_state(state)
+
     def _stddev(self) -> Tensor:
         dormant = torch.sigmoid(self.dormant_temp * (self.dormant_ratio - self.target_dormant_ratio))
-        scheduled = evaluate_on_device(*self.awake_schedule, (self.step - self.awakened_at).float())
-        return torch.where(self.awakened_at < 0, dormant, torch.maximum(dormant, scheduled))
+        scheduled = evaluate_on_device(*self.schedule, (self.step - self.awakened_at).float())
+        stddev = torch.where(self.awakened_at < 0, dormant, torch.maximum(dormant, scheduled))
+        if self.schedule_caps_noise:
+            return torch.minimum(stddev, evaluate_on_device(*self.schedule, self.step.float()))
+        return stddev
 
     def _blend(self) -> Tensor:
         excess = self.dormant_ratio - self.target_dormant_ratio

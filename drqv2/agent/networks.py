@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 
 from drqv2.agent.linear import Linear
 from drqv2.errors import UserError
+from drqv2.validation import checks_arguments, whole
 
 IMAGES_PER_THREAD = 8  # on a CPU, few enough that each layer finds the last one's output in the cache
 
@@ -16,12 +17,14 @@ IMAGES_PER_THREAD = 8  # on a CPU, few enough that each layer finds the last one
 class Encoder(nn.Module):
     """3x3 convolutions from pixels in 0..255 to `repr_dim` features. The first has stride 2."""
 
-    def __init__(self, obs_shape: Sequence[int], channels: int = 32, layers: int = 4) -> None:
+    @checks_arguments("agent.encoder.")
+    def __init__(
+        self,
+        obs_shape: Sequence[int],
+        channels: Annotated[int, whole(1, 2048)] = 32,
+        layers: Annotated[int, whole(1, 64)] = 4,
+    ) -> None:
         super().__init__()
-        if not all(isinstance(size, int) and size > 0 for size in (channels, layers)):
-            raise UserError(
-                f"the encoder's channels and layers must be positive integers: {channels!r}, {layers!r}"
-            )
         colours, height, width = obs_shape
         smallest = 4 * layers - 1
         if min(height, width) < smallest:

@@ -2,63 +2,47 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.adam import adam
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # PyTorch's defaults
-
+_FUSED = {"fused": True, "foreach": None}
 _SAVED_NAMES = {"exp_avg": "mean", "exp_avg_sq": "square", "step": "steps"}
 
+# The decorators of these two import the compiler, which costs every process seconds and memory.
+_torch_step = inspect.unwrap(torch.optim.Adam.step)
+_torch_add_param_group = inspect.unwrap(Optimizer.add_param_group)
 
-class Adam(nn.Module, Optimizer):  # type: ignore[misc]
-    """`torch.optim.Adam(fused=True)`, in a form that can be compiled and captured with the update.
 
-    Its moments exist from the start, so its memory is known in advance. It is also a module, so it is part
-    of the `state_dict()` of any module that holds it. Unlike torch's, it does not import the compiler.
+class Adam(nn.Module, torch.optim.Adam):  # type: ignore[misc]
+    """`torch.optim.Adam(fused=True)` as a module, so that it is saved with the module that holds it.
 
-    Args:
-        parameters: Tensors or parameter groups, already on their device. Frozen ones have no moments, and
-            are skipped until they require a gradient.
-        lr, betas, eps, weight_decay: As for `torch.optim.Adam`.
+    Its moments exist from the start, so its memory is known in advance. It can be captured and compiled.
     """
 
     def __init__(
         self,
         parameters: Iterable[Any],
         lr: float,
-        betas: tuple[float, float] = (BETA1, BETA2),
-        eps: float = EPSILON,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
         weight_decay: float = 0.0,
     ) -> None:
         nn.Module.__init__(self)
         self._saved_order: list[Tensor] = []
-        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        Optimizer.__init__(self, list(parameters) or [{"params": []}], defaults)
+        groups, betas = list(parameters) or [{"params": []}], (float(betas[0]), float(betas[1]))
+        torch.optim.Adam.__init__(self, groups, lr, betas, eps, weight_decay, fused=True)
         self._first_settings = self._settings()
 
     zero_grad = Optimizer.zero_grad
 
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
-        inspect.unwrap(Optimizer.add_param_group)(self, param_group)  # its decorator imports the compiler
-        self._saved_order += sorted(param_group["params"], key=lambda weight: not weight.requires_grad)
-        for weight in param_group["params"]:
-            if weight.requires_grad:
-                self._state_of(weight)
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """The fused kernel can always be captured, and torch's check would start CUDA in a run on the CPU."""
 
-    @property
-    def weights(self) -> list[Tensor]:
-        """The parameters that are not frozen."""
-        return [weight for group in self.param_groups for weight in group["params"] if weight.requires_grad]
-
-    @property
-    def steps(self) -> Tensor:
-        """How many steps the first parameter has taken."""
-        return next((state["step"] for state in self.state.values() if state), torch.zeros(()))
+    _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check  # its name in older releases
 
     @property
     def lr(self) -> float:
@@ -70,66 +54,47 @@ class Adam(nn.Module, Optimizer):  # type: ignore[misc]
         for group in self.param_groups:
             group["lr"] = lr
 
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        _torch_add_param_group(self, param_group)
+        self._saved_order += sorted(param_group["params"], key=lambda weight: not weight.requires_grad)
+        self.prepare_state()
+
+    def prepare_state(self) -> None:
+        """Give each trained weight its moments, on its device and in its layout."""
+        for weight in trained_weights(self):
+            self._state_of(weight)
+
     def restart(self) -> None:
-        """Forget the moments and the count of steps, in place, so that a captured update goes on."""
+        """Forget the moments and the count of steps."""
         for state in self.state.values():
             for tensor in state.values():
                 tensor.zero_()
 
-    def step(  # type: ignore[override]
-        self, gradients: Sequence[Tensor] | Callable[[], Any] | None = None, closure: Any = None
-    ) -> Any:
-        """Step down `gradients`, one for each of `weights`, or else down `.grad` as any optimiser does."""
-        if callable(gradients):
-            gradients, closure = None, gradients
-        with torch.enable_grad():
-            loss = closure() if closure else None
-        given = [weight.grad for weight in self.weights] if gradients is None else gradients
-        pairs = list(zip(self.weights, given, strict=True))
-        for group in self.param_groups:
-            count = len([weight for weight in group["params"] if weight.requires_grad])
-            self._step_group(group, [pair for pair in pairs[:count] if pair[1] is not None])
-            pairs = pairs[count:]
-        return loss
-
     @torch.no_grad()
-    def _step_group(self, group: dict[str, Any], pairs: list[Any]) -> None:
-        (beta1, beta2), lr, eps, decay = group["betas"], group["lr"], group["eps"], group["weight_decay"]
-        if torch.compiler.is_compiling():  # the compiler cannot trace the fused kernel, and fuses this itself
-            for weight, gradient in pairs:
-                state, gradient = self._state_of(weight), gradient + decay * weight if decay else gradient
+    def step(self, closure: Any = None) -> Any:
+        if torch.compiler.is_compiling():
+            return self._traceable_step()
+        self.prepare_state()
+        for weight in trained_weights(self):
+            if weight.grad is not None:
+                weight.grad = _laid_out_like(weight, weight.grad)
+        return _torch_step(self, closure)
+
+    def _traceable_step(self) -> None:
+        """The same equations. The compiler cannot trace the fused kernel, and fuses these itself."""
+        for group in self.param_groups:
+            (beta1, beta2), decay = group["betas"], group["weight_decay"]
+            for weight in [weight for weight in group["params"] if weight.grad is not None]:
+                state, gradient = self.state[weight], weight.grad + decay * weight if decay else weight.grad
                 steps, mean = state["step"].add_(1), state["exp_avg"].lerp_(gradient, 1 - beta1)
                 deviation = (state["exp_avg_sq"].lerp_(gradient**2, 1 - beta2) / (1 - beta2**steps)).sqrt()
-                weight.sub_(lr * mean / (1 - beta1**steps) / (deviation + eps))
-            return
-
-        states = [self._state_of(weight) for weight, _ in pairs]
-        adam(
-            [weight for weight, _ in pairs],
-            [_laid_out_like(weight, gradient) for weight, gradient in pairs],
-            [state["exp_avg"] for state in states],
-            [state["exp_avg_sq"] for state in states],
-            [],
-            [state["step"] for state in states],
-            fused=True,
-            lr=lr,
-            beta1=beta1,
-            beta2=beta2,
-            eps=eps,
-            weight_decay=decay,
-            amsgrad=False,
-            maximize=False,
-        )
+                weight.sub_(group["lr"] * mean / (1 - beta1**steps) / (deviation + group["eps"]))
 
     def _state_of(self, weight: Tensor) -> dict[str, Tensor]:
-        """The weight's state: created if it has none, and moved if the weight has moved."""
         state = self.state[weight]
-        if not state:
-            state["step"] = torch.zeros((), dtype=torch.float32, device=weight.device)
-            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
-        elif not torch.compiler.is_compiling():
-            state["step"] = state["step"].to(weight.device)
-            state.update({key: _laid_out_like(weight, state[key]) for key in ("exp_avg", "exp_avg_sq")})
+        state["step"] = torch.as_tensor(state.get("step", 0), dtype=torch.float32, device=weight.device)
+        for key in ("exp_avg", "exp_avg_sq"):
+            state[key] = _laid_out_like(weight, state[key]) if key in state else torch.zeros_like(weight)
         return state
 
     def _settings(self) -> list[dict[str, Any]]:
@@ -139,15 +104,16 @@ class Adam(nn.Module, Optimizer):  # type: ignore[misc]
         """In torch.optim's layout, or as flat tensors when a module that holds it asks."""
         return nn.Module.state_dict(self, *args, **kwargs) if args or kwargs else Optimizer.state_dict(self)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        """Load either layout."""
-        if "param_groups" in state_dict:
-            return Optimizer.load_state_dict(self, copy.deepcopy(dict(state_dict)))
-        return nn.Module.load_state_dict(self, state_dict, *args, **kwargs)
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:  # type: ignore[override]
+        """Load torch.optim's layout, whichever kind of Adam wrote it."""
+        groups = [self.defaults | group | _FUSED for group in state_dict["param_groups"]]
+        Optimizer.load_state_dict(self, {"state": copy.deepcopy(state_dict["state"]), "param_groups": groups})
+        self.prepare_state()
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         """Write `steps`, `mean_I` and `square_I`, and `steps_I` and `settings` only where they differ."""
-        steps = destination[f"{prefix}steps"] = self.steps
+        steps = next((state["step"] for state in self.state.values() if state), torch.zeros(()))
+        destination[f"{prefix}steps"] = steps
         for index, weight in enumerate(self._saved_order):
             for key, tensor in self.state.get(weight, {}).items():
                 if key != "step" or not (tensor.is_meta or tensor == steps):
@@ -156,7 +122,6 @@ class Adam(nn.Module, Optimizer):  # type: ignore[misc]
             destination[f"{prefix}settings"] = self._settings()
 
     def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *arguments: Any) -> None:
-        """Copy in place, because a captured update holds the addresses of the moments."""
         *_, missing, unexpected, errors = arguments
         saved = {key.removeprefix(prefix): state_dict[key] for key in state_dict if key.startswith(prefix)}
         if (steps := saved.pop("steps", None)) is None:
@@ -181,35 +146,34 @@ class Adam(nn.Module, Optimizer):  # type: ignore[misc]
         return {key: value for key, value in vars(self).items() if key != "step"}
 
 
+def trained_weights(optimizer: Optimizer) -> list[Tensor]:
+    """The optimiser's parameters that are not frozen."""
+    return [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
+
+
 def minimize(loss: Tensor, *optimizers: Optimizer) -> None:
     """Take one step down `loss`. Gradients are computed for these optimisers' parameters alone.
 
     They are in `.grad` during each `step` and no longer, so a step pre-hook can clip them.
     """
-    trained = [
-        [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
-        for optimizer in optimizers
-    ]
+    trained = [trained_weights(optimizer) for optimizer in optimizers]
     if not any(trained):
         return
     gradients = torch.autograd.grad(loss, [w for weights in trained for w in weights], materialize_grads=True)
     for optimizer, weights in zip(optimizers, trained, strict=True):
-        own = [_laid_out_like(weight, gradient) for weight, gradient in zip(weights, gradients, strict=False)]
-        earlier, gradients = [weight.grad for weight in weights], gradients[len(weights) :]
-        _set_gradients(weights, own)
-        optimizer.step(own) if isinstance(optimizer, Adam) else optimizer.step()
-        _set_gradients(weights, earlier)
+        earlier = [weight.grad for weight in weights]
+        for weight, gradient in zip(weights, gradients, strict=False):
+            weight.grad = _laid_out_like(weight, gradient)
+        optimizer.step()
+        for weight, earlier_gradient in zip(weights, earlier, strict=True):
+            weight.grad = earlier_gradient
+        gradients = gradients[len(weights) :]
 
 
 def call_frozen(module: nn.Module, *inputs: Tensor) -> Any:
     """`module(*inputs)`, with gradients for the inputs but none for the module's weights."""
     weights = {name: weight.detach() for name, weight in module.named_parameters()}
     return torch.func.functional_call(module, weights, inputs)
-
-
-def _set_gradients(weights: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
-    for weight, gradient in zip(weights, gradients, strict=True):
-        weight.grad = gradient
 
 
 def _laid_out_like(weight: Tensor, tensor: Tensor) -> Tensor:

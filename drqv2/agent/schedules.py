@@ -1,12 +1,30 @@
-"""Values that change with the step, such as the exploration noise."""
+"""Values that change with the step, such as the exploration noise, and work that falls due by it."""
 
 import math
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from drqv2.errors import UserError
+
+
+@dataclass
+class Periodic:
+    """Falls due at the first update on or after each multiple of `every_steps`, and once only."""
+
+    every_steps: int | None
+    update_every_steps: float
+    last_step: int | None = None
+
+    host_only = True  # no graph reads its state, so a change in it needs no new graph
+
+    def is_due(self, step: int) -> bool:
+        """Call it once in each update. Multiples from before the updates began do not count."""
+        first_previous = max(step - math.ceil(self.update_every_steps), 0)
+        previous, self.last_step = first_previous if self.last_step is None else self.last_step, step
+        return self.every_steps is not None and step // self.every_steps > previous // self.every_steps
 
 
 def parse_schedule(spec: str | float, key: str = "stddev_schedule") -> Callable[[int], float]:

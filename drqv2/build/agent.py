@@ -1,25 +1,26 @@
 """A config's agent: plain, or ready to train."""
 
-import logging
+import inspect
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from drqv2 import targets
-from drqv2.agent import Agent
+from drqv2.accelerate.wrapper import Accelerated, Mode, accelerated, move_to_device
+from drqv2.agent import Agent, DrQV2Agent
 from drqv2.build.environment import env_spec
 from drqv2.config import Config
-from drqv2.config.schema import flatten
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
-from drqv2.runs.weights import Weights, find_part
-
-log = logging.getLogger(__name__)
+from drqv2.runs.weights import find_part, load_initial_weights
+from drqv2.validation import Positive, check, nearest
 
 _METHODS = ("state_dict", "act", "update", "load_state_dict", "policy_state_dict", "load_policy_state_dict")
 
 
-def make_agent(config: Config, device: str) -> Agent:
+def make_agent(config: Config, device: str, precision: str | None = None) -> Agent:
+    """The config's agent with new weights, on `device`. With a `precision` to train in, it is wrapped."""
     targets.extend_import_path(config.import_paths)
     agent_class, spec = targets.find_class(config.agent["_target_"], _METHODS), env_spec(config)
     node: dict[str, Any] = dict(config.agent)
@@ -41,46 +42,62 @@ def make_agent(config: Config, device: str) -> Agent:
                     f"{setting} needs an agent that takes {key}, as {agent_class.__name__} does not"
                 )
             node[key] = value
+    _refuse_unknown_keys(node)
+    if precision and issubclass(agent_class, DrQV2Agent):
+        agent_class = accelerated(agent_class, precision)
     try:
-        return targets.factory(node, agent_class)()
+        agent = targets.factory(node, agent_class)()
     except TypeError as error:  # a subclass passes the keys that it does not know on to its parent
         if unknown := [key for key in node if f"unexpected keyword argument '{key}'" in str(error)]:
             raise UserError(f"{node['_target_']} has no setting agent.{unknown[0]}") from error
         raise
+    if "device" in node and isinstance(agent, nn.Module):
+        move_to_device(agent, device)
+    return agent
 
 
 def make_learner(config: Config, hardware: Hardware, state: Mapping[str, Any] | None = None) -> Agent:
     """The agent that trains: on its device, with `state` or `init_from` loaded, compiled or captured."""
-    agent = make_agent(config, str(hardware.device))
-    if hasattr(agent, "accelerate"):
+    agent = make_agent(config, str(hardware.device), hardware.precision)
+    if hasattr(agent, "accelerate"):  # a whole agent of the user's own
         agent.accelerate(compile=config.compile, precision=hardware.precision)
     if state is not None:
         agent.load_state_dict(state)
     elif config.init_from:
-        weights = Weights.read(Path(config.init_from))
-        parts = weights.fitting_parts(agent, config.init_parts)
-        for name in parts:
-            getattr(agent, name).load_state_dict(weights.parts[name])
-        log.info(f"Starting with the {', '.join(parts)} of {weights.path}, from its step {weights.step:,}")
+        parts = load_initial_weights(agent, config)
+        if isinstance(agent, DrQV2Agent):
+            agent.after_init_from(parts)
     for name in config.freeze:
         find_part(agent, name, "freeze").requires_grad_(False).eval()
-    wants_capture = hardware.is_cuda and not config.compile if config.capture == "auto" else config.capture
-    if wants_capture and hasattr(agent, "capture_steps"):
+
+    mode = _graph_mode(config, hardware)
+    if isinstance(agent, Accelerated):
+        agent.use_graphs(mode)
+    elif mode in ("capture", "auto") and hasattr(agent, "capture_steps"):
         agent.capture_steps()
     return agent
+
+
+def _graph_mode(config: Config, hardware: Hardware) -> Mode:
+    if config.compile:
+        return "compile"
+    if config.capture == "auto":
+        return "auto" if hardware.is_cuda else "eager"
+    return "capture" if config.capture else "eager"
 
 
 def checked_agent(config: Config, check_init: bool) -> Agent:
     """An agent that may have no storage, after checking the settings that depend on its class and shapes."""
     # Meta tensors take no memory, but a user's code may read its tensors, or keep them in its module.
-    names = (str(value) for key, value in flatten(config.agent).items() if key.endswith("_target_"))
-    agent = make_agent(config, "meta" if all(name.startswith("drqv2.") for name in names) else "cpu")
+    is_own = all(node["_target_"].startswith("drqv2.") for _, node in targets.target_nodes(config.agent))
+    agent = make_agent(config, "meta" if is_own else "cpu")
+    check(Positive, getattr(agent, "update_every_steps", None), "agent.update_every_steps")
     for setting, is_set, method in (
         ("compile=true", config.compile, "accelerate"),
         ("precision=bf16", config.precision == "bf16", "accelerate"),
         ("capture=true", config.capture is True, "capture_steps"),
     ):
-        if is_set and not hasattr(agent, method):
+        if is_set and not (isinstance(agent, DrQV2Agent) or hasattr(agent, method)):
             raise UserError(
                 f"{setting} needs the agent's {method} method, which {type(agent).__name__} lacks"
             )
@@ -89,5 +106,16 @@ def checked_agent(config: Config, check_init: bool) -> Agent:
         if not any(weight.requires_grad for weight in weights):
             raise UserError(f"freeze names {name}, which no gradient moves; a target follows its network")
     if check_init and config.init_from:
-        Weights.read(Path(config.init_from)).fitting_parts(agent, config.init_parts)
+        load_initial_weights(agent, config, check_only=True)
     return agent
+
+
+def _refuse_unknown_keys(agent_node: Mapping[str, Any]) -> None:
+    """Name the nearest real key, among a project class's own and those that it passes on to its parents."""
+    for path, node in targets.target_nodes(agent_node, "agent"):
+        if str(node["_target_"]).startswith("drqv2."):
+            classes = set(targets.find_class(node["_target_"]).__mro__) - set(nn.Module.__mro__)
+            known = sorted({key for each in classes for key in inspect.signature(each).parameters})
+            if unknown := [key for key in node if key not in (*known, "_target_", "_partial_")]:
+                hint = nearest(unknown[0], known, f"{path}.")
+                raise UserError(f"there is no setting {path}.{unknown[0]}; try {hint}")

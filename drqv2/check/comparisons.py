@@ -13,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from drqv2.accelerate.capture import OUTPUT_TOLERANCE, part_errors
 from drqv2.accelerate.runtime import configure_torch, restoring_torch_settings
+from drqv2.accelerate.safety import unknown_code
+from drqv2.accelerate.wrapper import Accelerated
 from drqv2.agent import Batch
 from drqv2.api import run
 from drqv2.build.agent import make_agent
@@ -73,16 +75,17 @@ def device_with_cpu(sample: Sample) -> Comparison:
 
 
 def captured_with_eager(sample: Sample) -> Comparison:
-    agent: Any = make_agent(sample.config, str(sample.hardware.device))
-    if not hasattr(agent, "capture_steps"):
+    agent = make_agent(sample.config, str(sample.hardware.device), sample.hardware.precision)
+    if not isinstance(agent, Accelerated):
         return Comparison(None, "this agent has no captured steps")
-    agent.accelerate(compile=False, precision=sample.hardware.precision)
-    agent.capture_steps()
+    if sample.config.capture is not True and (cause := unknown_code(agent)):
+        return Comparison(None, f"the agent runs eagerly: {cause}")
+    agent.use_graphs("capture")
     with sample.replay(cache=False) as replay:
         batch = replay.sample()
     agent.update(batch, step := 10**9)  # past any random exploration
     agent.act(first_observation(sample, batch), step, eval_mode=False)
-    failed = [each for each in agent.captured.values() if each.failure]
+    failed = [each for each in agent.step_graphs.values() if each.failure]
     if failed:
         detail = "; ".join(f"{each.name} runs eagerly: {each.failure}" for each in failed)
         return Comparison(False if any(each.mismatched for each in failed) else None, detail)

@@ -14,6 +14,8 @@ from drqv2.errors import UserError
 class StridedEncoder(nn.Module):
     """Halves the image three times, so it is far cheaper than the paper's encoder."""
 
+    capturable = True  # it is tensor operations only, so a CUDA graph can replay it
+
     def __init__(self, obs_shape: Sequence[int], channels: int = 32) -> None:
         super().__init__()
         self.layers = nn.Sequential()
@@ -28,13 +30,14 @@ class StridedEncoder(nn.Module):
 class StatePredictionAgent(DrQV2Agent):
     """From the features and the `horizon` actions that lead to next_obs, predict its physics state."""
 
+    capturable = True
+
     def __init__(self, state_dim: int, horizon: int, state_weight: float, lr: float, **settings: Any) -> None:
         super().__init__(lr=lr, **settings)
         self.state_dim, self.state_weight = state_dim, state_weight
         inputs = self.encoder.repr_dim + horizon * self.action_dim
-        # As attributes, both are saved in snapshots.
+        # As attributes, both are moved to the device and saved in snapshots.
         self.predictor = nn.Sequential(nn.Linear(inputs, 256), nn.ELU(), nn.Linear(256, state_dim))
-        self.predictor.to(self.device)
         self.predictor_opt = Adam(self.predictor.parameters(), lr)
 
     def update_critic(self, batch: Batch, h: Tensor, next_h: Tensor, stddev: Tensor) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from drqv2.accelerate.wrapper import accelerated
 from drqv2.agent import Adam, Batch, DrQV2Agent, Encoder, RandomShift, act_all, minimize
 from tests.agent.small import random_batch, small_agent, train
 
@@ -140,8 +141,7 @@ def test_an_update_runs_on_the_meta_device():
 
 @pytest.mark.slow
 def test_bf16_stays_close_to_fp32():
-    agent = small_agent()
-    agent.accelerate(compile=False, precision="bf16")
+    agent = small_agent(cls=accelerated(DrQV2Agent, "bf16"))
     (actual,), (expected,) = train(agent, 1), train(small_agent(), 1)
     assert actual != expected
     assert actual == pytest.approx(expected, abs=0.05)

@@ -71,6 +71,52 @@ def test_a_perturbation_blends_each_linear_layer_with_a_new_one_and_restarts_ada
     assert not any(value.any() for key, value in agent.state_dict().items() if "_opt." in key)
 
 
+def perturbed_steps(agent, steps):
+    found = []
+    agent.perturb, agent.learn = (lambda: found.append(agent.perturbation.last_step)), lambda *inputs: {}
+    for step in steps:
+        agent.update(None, step)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("update_every", "steps", "expected"),
+    [
+        (3, range(21, 110, 3), [21, 42, 60, 81, 102]),
+        (2, range(50, 90, 2), [60, 80]),  # those of steps 20 and 40 came before any learning
+        (0.25, sorted(4 * list(range(45))), [20, 40]),
+        (1, [16, 16, 24, 24, 32, 40, 40], [24, 40]),  # as with eight environments
+    ],
+)
+def test_each_perturbation_happens_once_wherever_it_is_resumed(update_every, steps, expected):
+    agent, resumed = (drm(perturb_every_steps=20, update_every_steps=update_every) for _ in range(2))
+    fresh = agent.get_extra_state()
+    for stop in range(len(steps) + 1):
+        agent.set_extra_state(fresh)
+        before = perturbed_steps(agent, steps[:stop])
+        resumed.set_extra_state(agent.get_extra_state())
+        assert before + perturbed_steps(resumed, steps[stop:]) == expected
+
+
+def test_a_snapshot_without_the_counter_goes_on_with_the_next_perturbation():
+    for first_step, expected in ((40, [40, 60]), (42, [60])):
+        agent = drm(perturb_every_steps=20)
+        agent.load_state_dict(agent.state_dict() | {"_extra_state": {}})
+        assert perturbed_steps(agent, range(first_step, 70, 2)) == expected
+    assert perturbed_steps(drm(perturb_every_steps=None), range(0, 300_001, 1000)) == []
+
+
+def test_loaded_weights_are_not_drowned_in_noise_or_an_untrained_value():
+    agent, resumed = drm(stddev_schedule=0.05), drm(stddev_schedule=0.05)
+    assert agent.stddev_at(0) > 0.99
+    agent.after_init_from(["encoder", "actor", "critic", "critic_target"])
+    h = agent.encode(random_batch().obs)
+    torch.testing.assert_close(agent.value(h), agent.critic(h, torch.zeros(8, 2))[1])
+    resumed.load_state_dict(agent.state_dict())
+    stddevs = [agent.stddev_at(0).item(), *(metrics["stddev"] for metrics in train(resumed, 2))]
+    assert stddevs == pytest.approx([0.05] * 3)
+
+
 def test_it_awakens_once_and_only_after_exploring():
     agent = drm(target_dormant_ratio=1.0, dormant_temp=50, stddev_schedule="linear(0.9,0.1,8)")
     stddevs = [metrics["stddev"] for metrics in train(agent, 14)]
@@ -86,7 +132,7 @@ def test_a_schedule_is_the_same_on_the_device(spec):
 def test_an_ordinary_update_reads_nothing_from_the_device():
     agent = drm(device="meta")  # reading a meta tensor raises
     for optimizer in (agent.encoder_opt, agent.actor_opt, agent.critic_opt, agent.value_opt):
-        optimizer.step = lambda gradients: None  # the fused kernel has no meta version
+        optimizer.step = lambda: None  # the fused kernel has no meta version
     assert agent.update(random_batch(device="meta"), 20)["stddev"].is_meta
 
 

@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 from torch import nn
 
@@ -54,6 +55,39 @@ def test_a_scheduled_agent_resumes_exactly():
     resumed.load_state_dict(copy.deepcopy(agent.state_dict()))
     assert train(resumed, 3) == train(agent, 3)
     assert resumed.critic_opt.lr == 1e-3 * 0.5**6
+
+
+def test_a_plain_adams_state_loads_though_it_lacks_some_moments():
+    def layers():
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 1, 1)).to(memory_format=torch.channels_last)
+
+    theirs, ours, images = layers(), layers(), torch.randn(2, 3, 5, 5)
+    their_adam, our_adam = torch.optim.Adam(theirs.parameters(), 0.01), Adam(ours.parameters(), 0.5)
+    theirs[0](images).square().sum().backward()
+    their_adam.step()
+    their_adam.zero_grad()
+    ours.load_state_dict(theirs.state_dict())
+    state = copy.deepcopy(their_adam.state_dict())
+    state["state"][0] |= {
+        "step": 1,
+        "exp_avg": state["state"][0]["exp_avg"].contiguous(),
+    }  # as torch 1.x has it
+    our_adam.load_state_dict(state)
+    for network, optimizer in ((theirs, their_adam), (ours, our_adam)):
+        minimize(network(images).square().sum(), optimizer)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    assert [each["step"].item() for each in our_adam.state_dict()["state"].values()] == [2, 2, 1, 1]
+
+
+def test_the_released_layout_of_the_moments_loads():
+    weight = nn.Parameter(torch.ones(2))
+    holder = nn.ModuleDict({"opt": Adam([weight], 0.1)})
+    settings = [{"lr": 0.2, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0}]
+    moments = {"opt.mean_0": torch.ones(2), "opt.square_0": torch.ones(2)}
+    holder.load_state_dict({"opt.steps": torch.tensor(1e6), "opt.settings": settings, **moments})
+    minimize(weight.sum(), holder.opt)
+    assert weight.tolist() == pytest.approx([0.8, 0.8])
 
 
 def test_a_frozen_encoder_stays_as_it_is():

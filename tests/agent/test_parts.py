@@ -56,8 +56,8 @@ def test_the_encoder_follows_the_image_size(size, layers):
     ("build", "message"),
     [
         (lambda: Encoder((9, 14, 14)), "at least 15"),
-        (lambda: Encoder((9, 84, 84), layers=0), "positive"),
-        (lambda: RandomShift(-1), "pad"),
+        (lambda: Encoder((9, 84, 84), layers=0), "agent.encoder.layers must be"),
+        (lambda: RandomShift(-1), "agent.augmentation.pad must be"),
     ],
 )
 def test_bad_sizes_are_refused(build, message):

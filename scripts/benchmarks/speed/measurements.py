@@ -76,8 +76,8 @@ def parts(overrides: list[str], baseline: bool) -> Figures:
             field.permute(0, 1, 4, 2, 3).flatten(1, 2) if field.dim() > 2 else field for field in fields
         ]
     else:
-        agent, env = make_agent(config, device), make_environment(config, for_training=True)
-        agent.accelerate(config.compile, config.precision)
+        agent, env = make_agent(config, device, config.precision), make_environment(config, for_training=True)
+        agent.use_graphs("compile" if config.compile else "eager")
     if device != "cpu":
         fields = [field.pin_memory() for field in fields]
 
