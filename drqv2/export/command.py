@@ -4,47 +4,49 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from drqv2.config import rules
-from drqv2.config.arguments import Key, parse_keys
+from pydantic import Field
+
+from drqv2.config.arguments import parse_arguments
 from drqv2.errors import UserError
 from drqv2.evaluation.options import Frame
+from drqv2.runs.conventions import made_with
 from drqv2.runs.files import check_writable
 from drqv2.runs.folder import RunFolder
+from drqv2.runs.stored_config import upgrade_config
 from drqv2.runs.upstream.episodes import write_episode
-from drqv2.validation import check
+from drqv2.validation import Flag, Model, UserPath
 from replay import SavedReplayError
 from replay.persistence.checkpoint import saved_episodes, saved_runs
 
 log = logging.getLogger(__name__)
 
-_KEYS = {
-    "run": Key(rules.path, None, "a run folder; for policy=, a snapshot or policy file too", True),
-    "out": Key(rules.path, None, "the folder to write to (the run's buffer/)", True),
-    "policy": Key(rules.path, None, "write the greedy policy instead: FILE.onnx or FILE.pt2", True),
-    "frame": Key(
-        lambda key, value: check(Frame, value, key),
-        None,
-        "which policy: a frame, best, final or latest (latest)",
-    ),
-}
+
+class Options(Model):
+    run: UserPath = Field(description="a run folder; for policy=, a snapshot or policy file too")
+    out: UserPath | None = Field(None, description="the folder to write to (the run's buffer/)")
+    policy: UserPath | None = Field(
+        None, description="write the greedy policy instead: FILE.onnx or FILE.pt2"
+    )
+    frame: Frame = Field(None, description="which policy: a frame, best, final or latest (latest)")
+    trust: Flag = Field(False, description="build whatever classes the policy's config names (false)")
 
 
 def main(argv: Sequence[str]) -> None:
-    options = parse_keys(argv, _KEYS, "Export a run's replay as upstream's npz files, or its policy.")
-    if options["policy"]:
-        if options["out"]:
+    options = parse_arguments(Options, argv, "Export a run's replay as upstream's npz files, or its policy.")
+    if options.policy:
+        if options.out:
             raise UserError("out= is for the replay and policy= for the policy; export one at a time")
         from drqv2.evaluation.policy import load_policy
         from drqv2.export.policy import export_policy
 
-        policy = load_policy(options["run"], options["frame"])
-        export_policy(policy, Path(options["policy"]))
-        log.info(f"Wrote the policy of frame {policy.frame:,} to {options['policy']}")
+        policy = load_policy(options.run, options.frame, trust=options.trust)
+        export_policy(policy, options.policy)
+        log.info(f"Wrote the policy of frame {policy.frame:,} to {options.policy}")
         return
-    if options["frame"] is not None:
-        raise UserError("frame= chooses a policy, and needs policy=FILE")
-    folder = RunFolder(Path(options["run"]))
-    out = Path(options["out"] or folder.path / "buffer")
+    if unused := {"frame", "trust"} & options.model_fields_set:
+        raise UserError(f"{min(unused)}= is for a policy, and needs policy=FILE")
+    folder = RunFolder(options.run)
+    out = options.out or folder.upstream_buffer
     log.info(f"Wrote {export_replay(folder, out):,} episodes to {out}")
 
 
@@ -53,9 +55,9 @@ def export_replay(folder: RunFolder, out: Path) -> int:
     from drqv2.runs import saved
 
     if not folder.snapshot.exists():
-        raise UserError(f"run={folder.path} is not a run folder with a snapshot.pt")
+        raise UserError(f"run={folder.path} is not a run folder with a {folder.snapshot.name}")
     snapshot = saved.load(folder.snapshot, saved.SNAPSHOT)
-    config, checkpoint = snapshot["config"], snapshot["replay"]
+    config, checkpoint = upgrade_config(snapshot["config"]), snapshot["replay"]
     if not checkpoint:
         raise UserError(
             f"{folder.path} has no saved replay: it ran with snapshot.replay={config['snapshot']['replay']}"
@@ -63,19 +65,15 @@ def export_replay(folder: RunFolder, out: Path) -> int:
     if any(out.glob("*.npz")):
         raise UserError(f"{out} already holds episodes; choose another out=FOLDER")
     directory = folder.saved_replay(config["snapshot"]["replay_dir"], snapshot["run_id"])
-    finished = snapshot["progress"]["episode"]
+    finished, record = snapshot["progress"]["episode"], made_with(config, config["train_wrappers"])
     try:
         # Counting also finds damage before anything is written.
         count = sum(1 for _ in saved_runs(directory, checkpoint))
         check_writable(out)
         for index, episode in enumerate(saved_episodes(directory, checkpoint), finished - count):
-            actions, rewards, discounts = (episode[name][1:] for name in ("action", "reward", "discount"))
-            extras = {
-                name: episode[name] for name in episode.keys() - {"frame", "action", "reward", "discount"}
-            }
-            write_episode(
-                out, index, episode["frame"], actions, rewards, discounts, config["frame_stack"], extras
-            )
+            actions, rewards, discounts = (episode.pop(name)[1:] for name in ("action", "reward", "discount"))
+            frames, stack = episode.pop("frame"), config["frame_stack"]
+            write_episode(out, index, frames, actions, rewards, discounts, stack, episode, record)
     except SavedReplayError as error:
         raise UserError(str(error)) from error
     return count
