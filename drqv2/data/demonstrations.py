@@ -43,7 +43,7 @@ def survey(config: Config, spec: EnvSpec) -> dict[str, Any]:
     rows, are_recorded = _check_headers(files, config, spec)
     lengths: list[int] = []
     digest, sizes, compress, row = _Digest(), [], None, 0
-    for piece in _with_progress(read_pieces(files, spec, log.warning), "Checking episodes", rows):
+    for piece in with_progress(read_pieces(files, spec, log.warning), "Checking episodes", rows):
         digest.add(piece)
         lengths += [-1] * piece.is_first
         lengths[-1] += len(piece.frames)
@@ -75,7 +75,7 @@ def load_demonstrations(path: Path, spec: EnvSpec, settings: Settings, surveyed:
     pieces = read_pieces(files, spec, log.debug, by_contents=by_contents)
     with ExitStack() as on_failure:
         buffer = on_failure.enter_context(ReplayBuffer(**asdict(settings)))
-        for piece in _with_progress(pieces, "Loading episodes", settings.capacity, count_resets=False):
+        for piece in with_progress(pieces, "Loading episodes", settings.capacity, count_resets=False):
             digest.add(piece)
             steps = len(piece.frames) + (-1 if piece.is_first else steps)
             if steps > settings.max_episode_steps:
@@ -84,8 +84,6 @@ def load_demonstrations(path: Path, spec: EnvSpec, settings: Settings, surveyed:
         buffer.end_episode()
         if digest.result() != surveyed.removeprefix(_DIGEST_PREFIX):
             raise changed
-        if len(buffer) < settings.capacity:
-            raise UserError(f"the episodes in demos.path={path} did not fit the memory planned for them")
         on_failure.pop_all()
     return buffer
 
@@ -111,7 +109,7 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
-def _with_progress(
+def with_progress(
     pieces: Iterator[Piece], title: str, total: int, count_resets: bool = True
 ) -> Iterator[Piece]:
     with tqdm(desc=title, total=total, unit=" steps", leave=False, disable=None) as bar:

@@ -68,13 +68,13 @@ def open_table(file: Path) -> Iterator[Table]:
                 arrays = {name[:-4]: _NpyArray(stack.enter_context(npz.open(name))) for name in names}
                 yield Table(arrays, False, read_record(npz))
     except UserError as error:
-        raise UserError(f"the demonstration {file} {error}") from None
+        raise UserError(f"the episode file {file} {error}") from None
     except (FileNotFoundError, PermissionError) as error:
-        raise UserError(f"cannot read the demonstration {file}: {os.strerror(error.errno or 0)}") from error
+        raise UserError(f"cannot read the episode file {file}: {os.strerror(error.errno or 0)}") from error
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # damage can surface as nearly any type
-        raise UserError(f"the demonstration {file} is truncated, damaged, or neither npz nor HDF5") from error
+        raise UserError(f"the episode file {file} is truncated, damaged, or neither npz nor HDF5") from error
 
 
 class _NpyArray:
@@ -120,4 +120,4 @@ def _is_npz(file: Path) -> bool:
 
 
 def _refuse_folder(error: OSError) -> None:
-    raise UserError(f"cannot read the demonstrations in {error.filename}: {error.strerror}")
+    raise UserError(f"cannot read the episodes in {error.filename}: {error.strerror}")

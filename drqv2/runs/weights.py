@@ -115,7 +115,7 @@ def _read_sources(path: Path) -> tuple[list[_Source], list[str]]:
 
 def _read(path: Path) -> _Source:
     if is_upstream_snapshot(path):
-        upstream, values = read_upstream_snapshot(path, also=("critic", "critic_target")), None
+        upstream, values = read_upstream_snapshot(path, whole=True), None
         with suppress(UserError):
             values = read_run_config(path.resolve().parent)
         return _Source(path, upstream.step, upstream.policy, values)

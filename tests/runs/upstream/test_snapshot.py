@@ -1,5 +1,3 @@
-import sys
-import types
 import zipfile
 from collections import OrderedDict
 from unittest import mock
@@ -8,46 +6,19 @@ import pytest
 import torch
 from torch import nn
 
-import drqv2
 from drqv2.errors import UserError
 from drqv2.runs.upstream.snapshot import is_upstream_snapshot, read_upstream_snapshot
-
-Agent = type("DrQV2Agent", (), {"__module__": "drqv2"})
-Encoder = type("Encoder", (nn.Module,), {"__module__": "drqv2"})
-Actor = type("Actor", (nn.Module,), {"__module__": "drqv2"})
-Timer = type("Timer", (), {"__module__": "utils"})
+from tests.runs.upstream.written import make_agent, save
 
 
 @pytest.fixture
 def agent():
-    """A tiny agent whose classes and attributes have upstream's names."""
-    agent = Agent()
-    agent.encoder, agent.actor = Encoder(), Actor()
-    agent.encoder.convnet = nn.Sequential(*(m for _ in range(4) for m in (nn.Conv2d(2, 2, 3), nn.ReLU())))
-    agent.actor.trunk = nn.Sequential(nn.Linear(8, 4), nn.LayerNorm(4), nn.Tanh())
-    agent.actor.policy = nn.Sequential(
-        nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 5), nn.ReLU(), nn.Linear(5, 1)
-    )
-    agent.actor_opt = torch.optim.Adam(agent.actor.parameters())
-    agent.actor_opt.state[agent.actor.trunk[0].weight] = {"step": 3, "exp_avg": torch.zeros(4, 8)}
-    return agent
+    return make_agent()
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "snapshot.pt"
-
-
-def save(path, agent, **changes):
-    utils = types.ModuleType("utils")
-    utils.Timer = Timer
-    with (
-        mock.patch.dict(sys.modules, utils=utils),
-        mock.patch.dict(vars(drqv2), DrQV2Agent=Agent, Encoder=Encoder, Actor=Actor),
-    ):
-        torch.save(
-            {"agent": agent, "timer": Timer(), "_global_step": 12, "_global_episode": 3, **changes}, path
-        )
 
 
 def rewrite(path, change):
@@ -93,6 +64,19 @@ def test_the_layout_of_torch_1_9_on_cuda(path, agent):
     rewrite(path, lambda name, content: content if name.startswith(("data", "version")) else None)
     assert b"cuda:0" in path.read_bytes()
     assert_reads_back(path, agent)
+
+
+@pytest.mark.parametrize("step_type", [int, torch.as_tensor])
+def test_the_critics_and_adams_state(path, agent, step_type):
+    for state in agent.actor_opt.state.values():
+        state["step"] = step_type(state["step"])
+    del agent.actor_opt.state[agent.actor.trunk[0].weight]
+    save(path, agent)
+    snapshot = read_upstream_snapshot(path, whole=True)
+    torch.testing.assert_close(snapshot.policy["critic_target"], agent.critic_target.state_dict())
+    assert snapshot.adam["actor"].keys() == agent.actor.state_dict().keys() - {"trunk.0.weight"}
+    expected = agent.actor_opt.state[agent.actor.policy[2].bias] | {"step": torch.tensor(3.0)}
+    torch.testing.assert_close(snapshot.adam["actor"]["policy.2.bias"], expected, rtol=0, atol=0)
 
 
 def test_the_real_snapshot(reference):
