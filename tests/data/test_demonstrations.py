@@ -68,6 +68,11 @@ def test_an_exported_replay_with_views_and_proprio_serves_as_demonstrations(tmp_
     assert drqv2.train(*RICH, f"demos.path={tmp_path}/a/buffer", run_dir=tmp_path / "b").state == "done"
 
 
+def test_a_recording_says_how_it_was_made(demos, tmp_path):
+    with pytest.raises(UserError, match="made with action_repeat=2, and this run has action_repeat=1"):
+        run(tmp_path / "run", f"demos.path={demos}", "action_repeat=1")
+
+
 def test_a_bad_file_is_refused_before_a_folder_is_made(demos, tmp_path):
     file = max(demos.iterdir())
     file.write_bytes(file.read_bytes()[:-30])

@@ -48,11 +48,11 @@ def write_episode(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, durable=False) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as npz:
-            # Not an array, because other readers expect every array to have a row for each frame.
-            npz.comment = json.dumps({"made_with": made_with}).encode() if made_with else b""
             for name, array in arrays.items():
                 with npz.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, np.asarray(array))
+            # A comment, because other readers expect every array to have a row for each frame.
+            npz.getinfo("action.npy").comment = json.dumps({"made_with": made_with}).encode()
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}") from error
     return path
@@ -61,7 +61,7 @@ def write_episode(
 def read_record(npz: zipfile.ZipFile) -> dict[str, Any] | None:
     """The `made_with` that an episode was written with, if any."""
     try:
-        return dict(json.loads(npz.comment)["made_with"])
+        return dict(json.loads(npz.getinfo("action.npy").comment)["made_with"])
     except (ValueError, TypeError, KeyError):  # no comment, or another program's
         return None
 
