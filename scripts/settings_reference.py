@@ -19,12 +19,17 @@ INTRODUCTION = """\
 # Settings
 
 Give a setting on the command line as `key=value`, or in a YAML file. `task=`, `agent=`, `preset=` and
-`sweep=` each choose a file of settings in [cfgs/](../cfgs). A setting marked ✓ may change when a run is
-resumed; of those, only `eval_wrappers` splits a report's groups. A key that nothing reads or interpolates is
-refused, and so is a setting that another switches off.
+`sweep=` each choose a file of settings in [cfgs/](../cfgs).
+
+A key that nothing reads is refused with the nearest real one, and so is a setting that another switches off.
+A key of your own must be read by an interpolation, as in `+n=5 'nstep=${n}'`. An agent checks its own keys.
+
+A setting marked ✓ may change when a run is [resumed](snapshots.md#overrides-on-resume); of those, only
+`eval_wrappers` splits a report's groups. An offline run may also go online, and then set what it has not used
+so far, such as `num_envs`.
 
 Each is declared in [settings.py](../drqv2/config/settings.py), from which
-`python scripts/settings_reference.py` writes this page and `config.yaml`. An agent checks its own keys."""
+`python scripts/settings_reference.py` writes this page and `config.yaml`."""
 HEADER = "| Setting | Default | Accepts | Meaning | On resume |\n|---|---|---|---|:-:|"
 AGENT_HEADER = "| Setting | Default | Meaning |\n|---|---|---|"
 
@@ -86,10 +91,6 @@ def page_lines() -> Iterator[str]:
 
 def documents() -> dict[Path, str]:
     return {CONFIG: "\n".join(config_lines()) + "\n", PAGE: "\n".join(page_lines()) + "\n"}
-
-
-def page() -> str:
-    return documents()[PAGE]
 
 
 if __name__ == "__main__":

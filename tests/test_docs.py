@@ -1,12 +1,9 @@
 """The manual agrees with the code, and its links lead somewhere."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
-
-from drqv2.config.schema import SETTINGS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,12 +12,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
-def test_the_settings_page_is_current_and_has_every_setting():
-    page = (ROOT / "docs" / "settings.md").read_text()
-    assert page == runpy.run_path(str(ROOT / "scripts" / "settings_reference.py"))["page"]()
-    assert set(re.findall(r"^\| `([\w.]+)`", page, re.MULTILINE)) == SETTINGS.keys()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

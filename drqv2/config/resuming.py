@@ -9,7 +9,7 @@ from drqv2.config.composition import compose
 from drqv2.config.declaration import flatten, is_within
 from drqv2.config.experiment import role_of
 from drqv2.config.kinds import AGENT_KEYS
-from drqv2.config.overrides import is_hydra_key, override_key
+from drqv2.config.overrides import override_key
 from drqv2.config.schema import Config, task_name_of
 from drqv2.config.settings import OFFLINE, SETTINGS, Invocation
 from drqv2.config.unused import check_overruled, typed_keys
@@ -44,9 +44,10 @@ def config_in_force(
     old, new = flatten(stored), flatten(values) | {"task_name": task_name_of(values)}
     if not set(new["import_paths"]) <= set(old["import_paths"]):  # such as a new --config-dir
         merged["import_paths"] = list(dict.fromkeys(new["import_paths"] + old["import_paths"]))
+    is_named, is_sweep = values.get("resume") is not None, bool(forced_settings)
     asked = [*_typed(new, overrides, stored_overrides), *forced_settings]
-    if not forced_settings and _is_repeated(overrides, stored_overrides, values.get("resume") is not None):
-        asked += _from_files(old, new, stored_overrides)
+    if not is_sweep:  # which has compared its files with the run when it was launched
+        asked += _asked_by_files(old, new, overrides, stored_overrides, is_named)
     for key in (key for key in asked if key not in Invocation.model_fields):
         value = _checked(key, new.get(key))
         # The stored count is what `auto` meant for this run, and another would change its last bits.
@@ -59,7 +60,7 @@ def config_in_force(
             )
         group, _, name = key.rpartition(".")
         (merged[group] if group else merged)[name] = value
-    if not forced_settings:  # in a sweep, a setting may take effect in other jobs only
+    if not is_sweep:  # there, a setting may take effect in other jobs only
         check_overruled(merged, typed_keys([each for each in overrides if each not in stored_overrides], new))
     return Config.from_values(merged), list(dict.fromkeys([*stored_overrides, *overrides]))
 
@@ -76,30 +77,47 @@ def _may_change(key: str, value: Any, old: Mapping[str, Any]) -> bool:
     return role_of(key) != "learning" or bool(key == "demos.path" and old[key] and value)  # they may move
 
 
-def _typed(new: Mapping[str, Any], overrides: Sequence[str], stored_overrides: Sequence[str]) -> list[str]:
-    """Return the keys that the overrides set, and those that a newly chosen file changes."""
-    keys = []
-    for override in overrides:
-        key, is_new = override_key(override), override not in stored_overrides
-        if is_hydra_key(key):
-            continue
-        if override.startswith("~") and is_new:
-            raise UserError(f"{override} would remove a setting of the experiment; start a new run for that")
-        if key not in _FILE_GROUPS and (named := [each for each in new if is_within(each, key)]):
-            keys += named
-        elif is_new:
-            before = [flatten(compose()), _packaged_files(stored_overrides)]
-            keys += {"task": ["task_name"], "agent": ["agent._target_"]}.get(key, [])
-            keys += [each for each, value in new.items() if all(value != b.get(each) for b in before)]
-    return keys + [f"agent.{key}" for key in ("device", "use_tb") if key in keys and f"agent.{key}" in new]
+def _typed(new: Mapping[str, Any], overrides: Sequence[str], earlier: Sequence[str]) -> list[str]:
+    """Return the keys that the overrides set."""
+    for override in (each for each in overrides if each.startswith("~") and each not in earlier):
+        raise UserError(f"{override} would remove a setting of the experiment; start a new run for that")
+    typed = _value_keys(overrides)
+    typed |= {f"agent.{key}" for key in typed & {"device", "use_tb"}}
+    return [key for key in new if any(is_within(key, each) for each in typed)]
 
 
-def _packaged_files(stored_overrides: Sequence[str]) -> dict[str, Any]:
-    """Return what the run's packaged files set. Nothing else is composed: the run may be a stranger's."""
-    choices = _file_choices(stored_overrides).values()
+def _asked_by_files(
+    old: Mapping[str, Any],
+    new: Mapping[str, Any],
+    overrides: Sequence[str],
+    earlier: Sequence[str],
+    is_named: bool,
+) -> list[str]:
+    """Return the keys that the command's files set. `is_named` is whether it has `resume=`."""
+    kept = _value_keys(earlier)
+    kept |= {"import_paths", "measured"} | {f"agent.{key}" for key in kept}  # as lr sets agent.lr
+    kept |= {"task_name"} if kept & {"env", "env._target_"} else set()
+    kept |= {k for k, was in _FORMER_DEFAULTS.items() if (old[k], new.get(k)) == (was, SETTINGS[k].default)}
+    untyped = [key for key in {**old, **new} if not any(is_within(key, each) for each in kept)]
+
+    first, chosen = _file_choices(earlier[::-1]).values(), _file_choices(overrides)
+    added = [group for group, each in chosen.items() if each not in earlier]
+    if not added and set(first) <= set(overrides) and (first or not is_named):
+        return untyped  # the command is repeated, so any difference is an edit to a file
+    # Other commands leave files out, so they ask only for what differs from the packaged ones.
+    repeated = [each for each in overrides if each in earlier]
+    packaged = [_packaged_values(each) for each in ([], earlier, repeated)]
+    changed = [key for key, value in new.items() if all(value != each.get(key) for each in packaged)]
+    changed += [key for group, key in (("task", "task_name"), ("agent", "agent._target_")) if group in added]
+    return [key for key in changed if key in untyped or (added and key != "import_paths")]
+
+
+def _packaged_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """Compose the packaged files that these choose, and nothing else: the run may be a stranger's."""
+    choices = [each for each in _file_choices(overrides).values() if re.fullmatch(r"\w+=[\w\[\],]+", each)]
     try:
-        return flatten(compose([each for each in choices if re.fullmatch(r"\w+=[\w\[\],]+", each)]))
-    except UserError:  # they are the user's own
+        return flatten(compose(choices))
+    except UserError:  # some are the user's own
         return flatten(compose())
 
 
@@ -107,19 +125,5 @@ def _file_choices(overrides: Sequence[str]) -> dict[str, str]:
     return {override_key(each): each for each in overrides if override_key(each) in _FILE_GROUPS}
 
 
-def _is_repeated(overrides: Sequence[str], stored_overrides: Sequence[str], has_resume: bool) -> bool:
-    """Whether the command reads the files that the run began with, so that an edit to them counts."""
-    first = _file_choices(stored_overrides[::-1]).values()
-    repeated = [each in overrides for each in first]
-    if has_resume:
-        return any(repeated) and all(repeated)
-    return any(repeated) or not repeated
-
-
-def _from_files(old: Mapping[str, Any], new: Mapping[str, Any], stored_overrides: Sequence[str]) -> list[str]:
-    """Return the keys whose stored values came from files."""
-    kept = {override_key(each) for each in stored_overrides} - set(_FILE_GROUPS)
-    kept |= {"import_paths", "measured"} | {f"agent.{key}" for key in kept}  # as lr sets agent.lr
-    kept |= {"task_name"} if kept & {"env", "env._target_"} else set()
-    kept |= {k for k, was in _FORMER_DEFAULTS.items() if (old[k], new.get(k)) == (was, SETTINGS[k].default)}
-    return [key for key in {**old, **new} if not any(is_within(key, each) for each in kept)]
+def _value_keys(overrides: Sequence[str]) -> set[str]:
+    return set(map(override_key, overrides)) - set(_FILE_GROUPS)

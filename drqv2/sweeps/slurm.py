@@ -52,6 +52,7 @@ _RIVALS = (
 )
 # The sbatch options that the launcher must know, and so takes only under these keys.
 _RESERVED = {"signal": "signal_delay_s", "array": "array_parallelism"} | {key: key for key in _RIVALS[1]}
+_SBATCH_NAMES = {"timeout_min": "timelimit", "mem_gb": "mem_per_node", "name": "job_name"}
 # What Slurm and submitit set inside a job. A new job that inherited them would take them for its own.
 _JOB_VARIABLES = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "PMI_", "PMIX_", "CUDA_VISIBLE_DEVICES")
 _CLIENT_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SUBMITIT_PREEMPT_SIGNAL")
@@ -140,7 +141,7 @@ class Slurm(Launcher):
         source = [f"{key}={value}" for key, value in running_from(launch_folder / "source").items()]
         python = shlex.join([*_IGNORING_TERM, "env", *source, sys.executable])
         executor = submitit.SlurmExecutor(self.submitit_folder or launch_folder / "slurm", python=python)
-        executor.update_parameters(**(options := self._options(schedule.jobs)))
+        executor.update_parameters(**self._options(schedule.jobs))
         warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
         task = partial(run_on_node, forgiven_stalls=self.max_num_timeout, warning=warning)
         folders = {path: job.folder for path, job in zip(job_files, schedule.jobs, strict=True)}
@@ -155,7 +156,7 @@ class Slurm(Launcher):
             at_once = (self.array_parallelism + number % lanes) // lanes
             executor.update_parameters(array_parallelism=at_once, additional_parameters=extra)
             try:
-                with _clean_environment([*options, *extra]):
+                with _clean_environment([*self.model_fields_set, *extra]):
                     submitted = executor.map_array(task, array)
             except (FailedJobError, FailedSubmissionError) as error:
                 reason = f"Slurm refused {len(folders)} job(s): {' '.join(str(error).split())}"
@@ -240,9 +241,9 @@ def _split(items: Sequence[T], size: int) -> list[Sequence[T]]:
 
 
 @contextmanager
-def _clean_environment(options: Collection[str]) -> Iterator[None]:
-    """Hide the variables of a job that launches this one, and those with which sbatch overrules `options`."""
-    options = [*options, "timelimit", "mem_per_node", "signal", "no_requeue", "array_inx"]
+def _clean_environment(keys: Collection[str]) -> Iterator[None]:
+    """Hide the variables of a job that launches this one, and those with which sbatch overrules `keys`."""
+    options = [*(_SBATCH_NAMES.get(key, key) for key in keys), "signal", "no_requeue", "array_inx"]
     names = os.environ.keys() & {f"SBATCH_{option.upper()}" for option in options}
     if "SLURM_JOB_ID" in os.environ:
         names |= {name for name in os.environ if name.startswith(_JOB_VARIABLES)}

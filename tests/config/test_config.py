@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drqv2.config import CONFIG_DIR, Config, compose, compose_job, learning_settings
+from drqv2.config import CONFIG_DIR, SETTINGS, Config, compose, compose_job, learning_settings
 from drqv2.config.overrides import run_name
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
@@ -186,6 +186,7 @@ def test_config_yaml_and_the_settings_page_follow_the_declarations():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "settings_reference.py"))
     for path, text in script["documents"]().items():
         assert path.read_text() == text, "run scripts/settings_reference.py"
+    assert SETTINGS.keys() <= set(re.findall(r"^\| `([\w.]+)`", script["PAGE"].read_text(), re.MULTILINE))
 
 
 @pytest.mark.parametrize(("typed", "steps"), [("0.25", 0.25), ("1/4", 0.25), ("2.0", 2)])

@@ -64,8 +64,15 @@ def test_an_edit_to_the_first_file_counts_too(tmp_path):
     run = begin(**own)
     assert changes(run, **own) == {}
     (tmp_path / "mine.yaml").write_text("defaults: [config, _self_]\ndiscount: 0.8")
-    with pytest.raises(UserError, match=r"discount=0\.8"):
-        changes(run, **own)
+    for command in ([], ["resume=x"]):
+        with pytest.raises(UserError, match=r"discount=0\.8"):
+            changes(run, *command, **own)
+
+
+def test_a_command_that_leaves_a_file_out_changes_nothing():
+    run = begin("preset=quick", "task=walker_walk", "+env._target_=my.make")
+    assert changes(run, "task=walker_walk") == changes(run, "task=walker_walk", "resume=x") == {}
+    assert changes(begin("+env._target_=my.make"), "hydra.run.dir=x") == {}
 
 
 @pytest.mark.parametrize(
