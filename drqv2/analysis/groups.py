@@ -9,9 +9,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from drqv2.analysis.curves import Seeds, by_seed
 from drqv2.analysis.grouping import Settings, agent_name, group_configs
 from drqv2.analysis.runs import Run
-from drqv2.config import normalize_overrides
-from drqv2.config.composition import hydra_context
-from drqv2.config.schema import flatten
+from drqv2.config import flatten, normalize_overrides
+from drqv2.config.hydra_state import hydra_context
 from drqv2.errors import UserError
 
 

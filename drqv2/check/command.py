@@ -22,13 +22,14 @@ from drqv2.check import timing
 from drqv2.check.comparisons import COMPARISONS
 from drqv2.check.forecast import Forecast, forecast
 from drqv2.check.sample import Sample
-from drqv2.config import Config, compose_job, rules
+from drqv2.config import Config, compose_job
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
 from drqv2.resources.isolation import isolated
 from drqv2.resources.trial import try_environment
 from drqv2.runs.files import check_writable
+from drqv2.validation import UserPath, check
 from replay.system.limits import memory_limit, usable_cpus
 
 _PICTURED = 8
@@ -47,7 +48,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("-cn", "--config-name", default="config", help="the config to start from")
     given = parser.parse_intermixed_args(argv)
     pairs = [each.partition("=") for each in given.overrides]
-    files = {key: rules.expand_path(key, value) for key, _, value in pairs if key in ("out", "picture")}
+    files = {key: check(UserPath, value, key) for key, _, value in pairs if key in ("out", "picture")}
     for key, file in files.items():
         if file.is_dir():
             raise UserError(f"{key}={file} is a folder; name a file")

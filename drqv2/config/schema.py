@@ -7,16 +7,14 @@ from typing import Any, Self
 
 from pydantic import PrivateAttr
 
-from drqv2.config.declaration import flatten, is_within
-from drqv2.config.settings import SETTINGS, Invocation, Settings, SnapshotConfig
+from drqv2.config.declaration import is_within
+from drqv2.config.settings import SETTINGS, Invocation, Settings
 from drqv2.envs import canonical_task_name, default_episode_frames
 from drqv2.envs.tasks import FACTORY, GYM, TASKS, is_external
 from drqv2.errors import UserError
 from drqv2.validation import Model, check, is_text
 
-__all__ = ["SETTINGS", "Config", "SnapshotConfig", "flatten", "is_within"]
-
-DRQV2, DRM = ("drqv2.DrQV2Agent", "drqv2.agent.DrQV2Agent"), "drqv2.agent.DrMAgent"
+DRQV2 = ("drqv2.DrQV2Agent", "drqv2.agent.DrQV2Agent")
 _TEXT_KEYS = (
     *(key for key, setting in SETTINGS.items() if is_text(setting.kind)),
     *("task", "preset", "sweep", "hydra.run", "hydra.sweep", "hydra.sweeper.params", "hydra.searchpath"),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from drqv2.config.schema import flatten
+from drqv2.config import flatten
 from drqv2.loggers.tracking import TrackedRun
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from drqv2.config.schema import SnapshotConfig
+from drqv2.config.settings import SnapshotConfig
 from drqv2.errors import DivergenceError
 from drqv2.loggers.logger import Logger
 from drqv2.runs import saved

@@ -38,6 +38,14 @@ def test_a_task_file_takes_effect_however_it_starts(tmp_path, start, newline):
     assert (found.task_name, found.nstep, found.batch_size) == ("walker_walk", 5, 64)
 
 
+def test_yaml_keeps_its_anchors_and_its_spellings_of_numbers(tmp_path):
+    text = "lr: &rate 3e-4\nagent: {<<: {stddev_clip: *rate}}\nnum_seed_frames: 1_000\nuse_tb: False\n"
+    write(tmp_path / "task/mine.yaml", TASK + text + "experiment: ${oc.env:NO_SUCH,a b}\nmax_videos:")
+    found = config("task=mine", config_dir=tmp_path)
+    assert (found.lr, found.agent["stddev_clip"], found.num_seed_frames) == (3e-4, 3e-4, 1000)
+    assert (found.use_tb, found.experiment, found.max_videos) == (False, "a b", None)
+
+
 def test_the_users_file_wins_over_the_packaged_one(tmp_path):
     write(tmp_path / "task/walker_walk.yaml", TASK.replace("walker_walk", "walker_run"))
     assert config("task=walker_walk", config_dir=tmp_path).nstep == 5

@@ -1,6 +1,9 @@
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
+import yaml
 
 from drqv2.config import Config, compose, normalize_overrides
 from drqv2.envs import PAPER_TASKS
@@ -115,6 +118,12 @@ def test_a_run_that_stored_an_unread_key_keeps_its_folder(tmp_path):
     (folder,) = leave_runs(tmp_path)
     RunFolder(folder).write_config(read_run_config(folder) | {"note": "released sweeps took these"}, [])
     assert list(assign_folders(points(), tmp_path)) == [folder]
+
+
+def test_a_released_run_is_recognised_by_its_first_command(tmp_path):
+    folder = RunFolder(shutil.copytree(Path(__file__).parents[1] / "runs/format_1", tmp_path / "old"))
+    first = [each for each in yaml.safe_load(folder.first_overrides.read_text()) if "hydra" not in each]
+    assert list(assign_folders(points(*first), tmp_path)) == [folder.path]
 
 
 def test_done_depends_on_the_frames_asked_for(tmp_path):
