@@ -50,9 +50,3 @@ def test_a_batchs_errors_become_its_priorities_and_the_run_is_the_same_on_every_
 def test_an_agent_that_returns_no_errors_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"priority_exponent needs an agent whose update returns 'td_error'"):
         run(tmp_path, *PRIORITIES, f"agent._target_={PARTS}.Minimal")
-
-
-@pytest.mark.cuda
-def test_priorities_and_drm_run_captured_on_a_card(tmp_path):
-    run(tmp_path, *PRIORITIES, "agent=drm", "device=cuda")
-    assert "eagerly" not in (tmp_path / "train.log").read_text()

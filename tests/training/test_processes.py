@@ -62,14 +62,11 @@ def test_a_signal_to_the_whole_job_saves_and_stops(running, tmp_path):
     assert read_status(tmp_path)["reason"] == "stopped by SIGTERM"
 
 
-@pytest.mark.parametrize(
-    ("module", "name"),
-    [("replay.workers.worker", r"replay worker \d"), ("drqv2.evaluation", "the evaluation process")],
-)
+@pytest.mark.parametrize("name", ["replay worker 1", "evaluation worker 0"])
 @pytest.mark.slow
-def test_a_killed_child_fails_the_run_by_name(running, tmp_path, module, name):
+def test_a_killed_child_fails_the_run_by_name(running, tmp_path, name):
     trainer, children = running("eval_process=true")
-    victim = next(child for child in children if module in child.cmdline())
+    victim = next(child for child in children if name in child.cmdline())
     victim.kill()
     last_line = trainer.communicate()[0].splitlines()[-1]
     assert re.fullmatch(rf"error: {name} \(pid {victim.pid}\) was killed by SIGKILL", last_line)

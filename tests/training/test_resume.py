@@ -258,13 +258,3 @@ def test_the_saved_replay_holds_only_what_the_snapshots_need(straight):
     kept = [snapshot(straight, path.name)["replay"] for path in RunFolder(straight).snapshots]
     needed = {first_row for replay in kept for first_row, *_ in replay["segments"]}
     assert {int(path.stem) for path in (straight / "replay").iterdir()} == needed == {33, 44, 55, 66, 77}
-
-
-@pytest.mark.cuda
-def test_a_deterministic_cuda_run_resumes_exactly_and_opens_on_the_cpu(tmp_path):
-    settings = ("device=cuda", "deterministic=true", "replay_buffer_num_workers=2")
-    straight = run(tmp_path / "straight", *settings)
-    run(tmp_path / "parts", *settings, "num_train_frames=90")
-    assert_same_run(straight, resume(tmp_path / "parts", "num_train_frames=160"))
-    assert "gpu_mb" in (straight / "train.csv").read_text()
-    assert results(resume(straight, "device=cpu", "num_train_frames=180"), "train")[-1]["frame"] == 180

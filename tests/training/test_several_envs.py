@@ -32,7 +32,8 @@ def three(tmp_path_factory):
 def test_a_frame_and_an_update_mean_what_they_do_with_one(three):
     assert [row["frame"] for row in results(three, "eval")] == [0, 60, 120, 160]
     stored, rows = snapshot(three), read_table(three / "train.csv")
-    assert (stored["progress"]["frame"], stored["progress"]["updates"]) == (160, 30)
+    # The updates are of steps 20, 22, ... 80, since the last round was begun for 78, 79 and 80.
+    assert (stored["progress"]["frame"], stored["progress"]["updates"]) == (160, 31)
     assert len({row["episode_reward"] for row in rows}) == len(rows) > 5
     assert len({each["checksum"] for each in stored["episodes"]}) == 3
     assert all(0 < row["envs_rss_mb"] < row["tree_rss_mb"] for row in rows)

@@ -62,7 +62,7 @@ def test_diverged_physics_can_be_skipped_and_is_counted(tmp_path, monkeypatch):
     monkeypatch.setenv("MISHAP", "explode@45")
     with pytest.raises(DivergenceError) as stop:
         run(tmp_path)
-    monkeypatch.setenv("MISHAP", "explode@5")
+    monkeypatch.setenv("MISHAP", "explode@15")  # the last episode is played again first
     resume(tmp_path, re.search(r"skip_\w+=true", str(stop.value))[0])
     assert results(tmp_path, "train")[-1]["diverged_episodes"] == 1
     assert read_status(tmp_path)["state"] == "done"
