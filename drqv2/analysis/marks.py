@@ -41,6 +41,7 @@ def marks(run: Run, group: Group) -> list[str]:
     found = [
         learning,
         not len(run.returns) and "no evaluation yet",
+        {row["frame"] for row in run.evaluations} - set(run.returns.x) and "an evaluation has no return",
         run.status.get("state") == "failed" and "failed",
         run.status.get("shrunken") and "shrunken buffer",
         run.status.get("exact") is False and "resumed inexactly",

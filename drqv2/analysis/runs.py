@@ -62,7 +62,8 @@ def read_run(folder: RunFolder) -> Run:
     config, status = read_run_config(folder.path), read_status(folder.path)
     with open_sheet(folder.table("eval")) as eval_sheet, open_sheet(folder.table("train")) as train_sheet:
         evaluations, training = ([row for _, row in sheet if row] for sheet in (eval_sheet, train_sheet))
-    if evaluations and not _column(evaluations, "episode_reward"):
+    has_evaluated = evaluations or (status.get("state") == "done" and "eval_reward" in status)
+    if has_evaluated and not _column(evaluations, "episode_reward"):
         raise UserError(f"{folder.table('eval')} has no numbers under 'episode_reward'")
     if evaluations and "success" in status and "success" not in eval_sheet.names:
         raise UserError(f"{folder.table('eval')} has lost the column 'success', which the run wrote")

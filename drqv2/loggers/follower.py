@@ -75,11 +75,10 @@ class Follower:
     def _holds_what_was_sent(self, kind: str, snapshot_frame: float) -> bool:
         if kind not in self._sent:
             return True
-        rows = read_rows(self._folder.table(kind))
-        last = next((row for row in rows if row["frame"] == self._sent[kind]), None)
-        if last is None or last["frame"] > snapshot_frame:
-            return False
-        return self._sent.get(f"{kind}_row") in (None, _fingerprint(last))
+        return self._sent[kind] <= snapshot_frame and any(
+            row["frame"] == self._sent[kind] and self._sent.get(f"{kind}_row") in (None, _fingerprint(row))
+            for row in read_rows(self._folder.table(kind))
+        )
 
     def _send_rows(self, kind: str, last_frame: float) -> None:
         earlier = self._sent.get(kind, -1)

@@ -102,7 +102,8 @@ def _keep_matching_events(path: Path, rows: dict[str, Iterator[Row]]) -> int:
 
 def _is_same(kind: str, event: Any, row: Row) -> bool:
     """The return and the time tell a row from another start's at the same frame."""
-    logged = {value.tag: value.simple_value for value in event.summary.value}
+    first_columns = event.summary.value[:8]  # they include both, and reading all would slow a resume
+    logged = {value.tag: value.simple_value for value in first_columns}
     return row["frame"] == event.step and all(
         math.isclose(logged[tag], row[name], rel_tol=1e-6)
         for name in ("episode_reward", "total_time")

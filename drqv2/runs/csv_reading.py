@@ -160,7 +160,8 @@ class Sheet:
         row = None
         if self._delimiter == ",":
             with suppress(ValueError):  # as the trainer writes it
-                row = {name: float(cell) for name, cell in zip(self.names, cells, strict=True) if cell}
+                names = itertools.compress(self.names, cells)
+                row = dict(zip(names, map(float, filter(None, cells)), strict=True))
         if row is None:
             row = dict(self._respell(number, cells))
         row.pop("", None)

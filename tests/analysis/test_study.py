@@ -125,3 +125,13 @@ def test_an_offline_run_needs_no_episode_columns(tmp_path):
     tables = build_tables(load_study([folder]), [])
     assert [(row["return"], row["peak_pss_mb"], row["marks"]) for row in tables["runs"]] == [(900, 900, [])]
     assert tables["verdicts"][0]["note"] == "offline=True"
+
+
+def test_a_return_or_a_whole_log_that_has_been_emptied_is_named(tmp_path):
+    path = write_run(tmp_path / "1", returns={0: 3.24, 100: 1.48}) / "eval.csv"
+    path.write_text(path.read_text().replace("1.48", "n/a"))
+    emptied = write_run(tmp_path / "2", seed=2, status={"eval_reward": 900})
+    (emptied / "eval.csv").write_text("")
+    study = load_study([tmp_path])
+    assert list(study.marks.values()) == [["an evaluation has no return"]]
+    assert "has no numbers under 'episode_reward'" in study.left_out[emptied]
