@@ -124,11 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("folders", nargs="+", type=Path, metavar="PATH", help="runs, folders above them, or scores")
     add("--out", type=Path, default=Path("report"), metavar="DIR", help="where to write (default: report)")
-    add(
-        "--baseline",
-        metavar="GROUP",
-        help="the group to compare with: its name, or overrides such as lr=1e-4",
-    )
+    add("--baseline", metavar="GROUP", help="the group to compare with: a name, or overrides such as lr=1e-4")
     add("--group", action="append", default=[], help="report only groups named or typed so; may be repeated")
     add("--reference", type=Path, metavar="DIR", help="upstream's curves folder, to overlay its full curves")
     add("--frames", metavar="N,N,...", help="frame counts for returns.csv (default: 1e5,5e5,1e6,3e6,3e7)")

@@ -22,7 +22,7 @@ def conditions_figure(study: Study, task: str) -> Figure | None:
     sources = list(dict.fromkeys(result.scored for result in results))
     figure = drawing.new_figure(2.1 * len(sources))
     for axes, scored in zip(_panels(figure, len(sources), 1), sources, strict=True):
-        _draw_bars(axes, study, [result for result in results if result.scored == scored])
+        _draw_bars(axes, study, task, [result for result in results if result.scored == scored])
         axes.set(title=f"{task}, scored {scored}", ylabel="return")
     drawing.add_legend(figure, drawing.group_lines(study, {result.group for result in results}))
     return figure
@@ -70,7 +70,7 @@ def scenes_figure(study: Study, task: str) -> Figure | None:
 def _picture(study: Study, task: str, condition: str) -> Path | None:
     name, _, other_task = condition.partition(" on ")
     paths = [scores_picture(file, other_task or task, name) for file in study.score_files]
-    runs = [RunFolder(run.folder) for run in study.runs if run.task == (other_task or task)]
+    runs = [RunFolder(run.folder) for run in study.runs_on(other_task or task)]
     return next(filter(Path.is_file, [*(run.condition_picture(name) for run in runs), *paths]), None)
 
 
@@ -82,16 +82,12 @@ def _panels(figure: Figure, count: int, most_columns: int) -> list[Axes]:
     return panels[:count]
 
 
-def _draw_bars(axes: Axes, study: Study, results: list[ConditionResult]) -> None:
+def _draw_bars(axes: Axes, study: Study, task: str, results: list[ConditionResult]) -> None:
     names = list(dict.fromkeys(result.condition for result in results))
     groups = list(dict.fromkeys(result.group for result in results))
     width = 0.8 / max(len(groups), 2)
-    runs = [run for run in study.runs if run.task == results[0].task]
-    extremes = [
-        0,
-        *return_range(runs),
-        *(value for each in study.conditions[runs[0].task] for value in each.returns),
-    ]
+    returns = [value for result in study.conditions[task] for value in result.returns]
+    extremes = [0, *return_range(study.runs_on(task)), *returns]
     bottom, top = min(extremes), max(extremes)
     for result in results:
         x = names.index(result.condition) + width * (groups.index(result.group) - (len(groups) - 1) / 2)

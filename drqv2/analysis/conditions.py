@@ -18,7 +18,6 @@ DURING, AFTERWARDS = "during training", "afterwards"
 class ConditionResult:
     """The lists have a value for each seed."""
 
-    task: str
     group: Group
     scored: str  # DURING or AFTERWARDS
     condition: str
@@ -45,7 +44,7 @@ def column(result: str, condition: str) -> str:
 
 
 def condition_results(
-    task: str, group: Group, scored: str, evaluations: Mapping[Run, list[Row]]
+    group: Group, scored: str, evaluations: Mapping[Run, list[Row]]
 ) -> Iterator[ConditionResult]:
     """Yield a result for each condition that these runs' rows have, the plain task first."""
     keys = dict.fromkeys(key for rows in evaluations.values() for row in rows for key in row)
@@ -61,7 +60,6 @@ def condition_results(
             for run, frame in _counted_frames(curves).items()
         }
         yield ConditionResult(
-            task,
             group,
             scored,
             name,

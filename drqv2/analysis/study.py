@@ -39,6 +39,9 @@ class Study:
     def tasks(self) -> list[str]:
         return sorted({run.task for run in self.runs})
 
+    def runs_on(self, task: str) -> list[Run]:
+        return [run for run in self.runs if run.task == task]
+
     def groups_on(self, task: str) -> list[Group]:
         return [group for group in self.groups if group.on(task)]
 
@@ -72,9 +75,9 @@ class Study:
         afterwards: list[ConditionResult] = []
         for group in self.groups_on(task):
             runs = group.on(task)
-            during += condition_results(task, group, DURING, {run: run.evaluations for run in runs})
+            during += condition_results(group, DURING, {run: run.evaluations for run in runs})
             afterwards += condition_results(
-                task, group, AFTERWARDS, {run: self.scored.get(run, []) for run in runs}
+                group, AFTERWARDS, {run: self.scored.get(run, []) for run in runs}
             )
         return (during if any(result.condition != PLAIN for result in during) else []) + afterwards
 
@@ -102,7 +105,7 @@ class Study:
         """
         scores = {}
         for task, frame in frames.items():
-            runs = [run for run in self.runs if run.task == task] if is_external(task) else group.on(task)
+            runs = self.runs_on(task) if is_external(task) else group.on(task)
             by_success = is_external(task) and self.has_success(task)
             low, high = (0, 1) if by_success else return_range(runs)
             if values := values_at(group.success(task) if by_success else group.returns(task), frame):
@@ -110,7 +113,7 @@ class Study:
         return scores
 
     def has_success(self, task: str) -> bool:
-        return any("success" in row for run in self.runs if run.task == task for row in run.evaluations)
+        return any("success" in row for run in self.runs_on(task) for row in run.evaluations)
 
     def strata(self, group: Group, progress: float = 1) -> Strata:
         """The scores at this fraction of the group's own horizons. Empty unless every task has some there."""

@@ -66,7 +66,7 @@ def _draw_returns(axes: Axes, study: Study, task: str, by_hour: bool = False) ->
         seeds = group.returns(task, by_hour)
         drawing.draw_seeds(axes, seeds, colour(study, group))
         legend[_label(group, len(seeds))] = Line2D([], [], color=colour(study, group))
-    runs = [run for run in study.runs if run.task == task]
+    runs = study.runs_on(task)
     extremes = [*return_range(runs), *(value for run in runs for value in run.returns.y)]
     axes.set(ylabel="return", ylim=(min(extremes), max(extremes) + 0.04 * np.ptp(extremes)))
     if not axes.lines:

@@ -1,6 +1,5 @@
 """What runs in a tracker's process: it sends the rows and videos that the tracker has not had."""
 
-import hashlib
 import itertools
 import json
 import logging
@@ -23,30 +22,28 @@ _LATEST = ("frame", "episode_reward", "eval_reward", "success", "fps", "pss_mb")
 
 
 class Follower:
-    """Feeds one tracker. `snapshot_frame` is the frame from which the trainer has started.
+    """Feeds one tracker, and notes in `record` what it has sent. The trainer starts from `snapshot_frame`.
 
     A tracker cannot take rows back. So if a row that it was sent has been dropped, it is given a new run.
     """
 
-    def __init__(self, node: Any, run: TrackedRun, snapshot_frame: float) -> None:
-        self._folder = RunFolder(Path(run.folder))
+    def __init__(self, node: Any, run: TrackedRun, record: Path, snapshot_frame: float) -> None:
+        self._folder, self._record = RunFolder(Path(run.folder)), record
         with self._folder.trackers_log.open("a") as chatter:
             os.dup2(chatter.fileno(), 1)
             os.dup2(chatter.fileno(), 2)
         logging.getLogger().addHandler(logging.StreamHandler())
-        self._record = self._folder.tracker_record(hashlib.sha256(json.dumps(node).encode()).hexdigest()[:8])
         # The last frame that was sent of each kind of row and video, and the fingerprints of those rows.
-        self._sent: dict[str, Any] = json.loads(self._record.read_text()) if self._record.exists() else {}
+        self._sent: dict[str, Any] = json.loads(record.read_text()) if record.exists() else {}
         if self._sent.setdefault("run_id", run.id) != run.id:
             self._sent = {"run_id": run.id}
+        number = self._sent.get("number", 1)
         if not all(self._holds_what_was_sent(kind, snapshot_frame) for kind in KINDS):
-            self._sent = {"run_id": run.id, "number": self._sent.get("number", 1) + 1}
-            self._note()
-            log.warning(
-                f"it had rows that the run has dropped, so it starts again as {run.name}-{self._number}"
-            )
-        if self._number > 1:
-            run = replace(run, id=f"{run.id}-{self._number}", name=f"{run.name}-{self._number}")
+            self._sent, number = {}, number + 1
+            self._note(run_id=run.id, number=number)
+            log.warning(f"it had rows that the run has dropped, so it starts again as {run.name}-{number}")
+        if number > 1:
+            run = replace(run, id=f"{run.id}-{number}", name=f"{run.name}-{number}")
         self._tracker = tracker_factory(node)(run)
         self._figures: Row = {}
 
@@ -67,10 +64,6 @@ class Follower:
         self.send(last_frame)
         self._tracker.close(state)
         del self._tracker  # flushes any file that it holds, before the process is killed
-
-    @property
-    def _number(self) -> int:
-        return self._sent.get("number", 1)
 
     def _holds_what_was_sent(self, kind: str, snapshot_frame: float) -> bool:
         if kind not in self._sent:

@@ -1,5 +1,7 @@
 """Experiment trackers. Each follows the run's files from a process of its own, so it cannot harm the run."""
 
+import hashlib
+import json
 import logging
 import math
 import textwrap
@@ -80,6 +82,8 @@ class Tracking:
     ) -> None:
         self._node, self._run, self._snapshot_frame = node, run, snapshot_frame
         self._name = f"the tracker {node if isinstance(node, str) else node['_target_']}"
+        self._folder = RunFolder(Path(run.folder))
+        self._record = self._folder.tracker_record(hashlib.sha256(json.dumps(node).encode()).hexdigest()[:8])
         self._child: Child | None = None
         self._next_send = 0.0
         targets.extend_import_path(import_paths)
@@ -91,7 +95,8 @@ class Tracking:
             if logger == follower.__name__:  # a library's warnings are in trackers.log
                 log.warning(f"{self._name}: {text}")
 
-        self._child = Child("its process", follower.Follower, self._node, self._run, self._snapshot_frame())
+        arguments = self._node, self._run, self._record, self._snapshot_frame()
+        self._child = Child("its process", follower.Follower, *arguments)
         self._child.on_warning = pass_on
         return self
 
@@ -111,10 +116,12 @@ class Tracking:
         is_stop = kind and issubclass(kind, Interrupted | KeyboardInterrupt)
         # A run that has diverged saves no snapshot, and its last rows show what went wrong.
         last_frame = math.inf if not kind or issubclass(kind, DivergenceError) else self._snapshot_frame()
-        deadline = time.monotonic() + CLOSE_SECONDS
+        start = time.time()
 
         def check_time() -> None:
-            if time.monotonic() > deadline:
+            # A run that has finished waits for as long as rows are going out. One that is stopping cannot.
+            last_sent = self._record.stat().st_mtime if not kind and self._record.exists() else 0
+            if time.time() > max(start, last_sent) + CLOSE_SECONDS:
                 raise TimeoutError(f"it had not finished {CLOSE_SECONDS} s after the run")
 
         with closing(child), self._giving_up_on_failure(child):
@@ -128,7 +135,7 @@ class Tracking:
             yield
         except Exception as error:
             child.close()
-            self._child, path = None, RunFolder(Path(self._run.folder)).trackers_log
+            self._child, path = None, self._folder.trackers_log
             with suppress(OSError), path.open("a") as file:
                 file.writelines(getattr(error, "__notes__", ()))  # the traceback in its process
             cause = textwrap.shorten(f"{type(error).__name__}: {error}", width=300)

@@ -13,6 +13,8 @@ class Notes:
     def log(self, kind, row):
         if self.fault == "hang":
             time.sleep(1000)
+        if self.fault == "slow":
+            time.sleep(0.1)
         if self.fault == "exit":
             os._exit(3)
         if self.fault == "fail":

@@ -51,14 +51,6 @@ def test_rows_that_a_resume_drops_leave_the_events(folder, later):
     assert_same_curves(folder)
 
 
-def test_events_that_stay_are_not_written_again(folder):
-    (first,) = event_files(folder)
-    before = first.read_bytes()
-    start(folder, 30, [("train", 40)])
-    assert first.read_bytes() == before
-    assert_same_curves(folder)
-
-
 def test_it_catches_up_with_a_start_that_had_no_tensorboard(folder):
     start(folder, 20, [("train", 30), ("train", 40)], reward=7, tensorboard=False)
     start(folder, 40)

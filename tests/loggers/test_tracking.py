@@ -161,6 +161,15 @@ def test_a_tracker_that_fails_or_hangs_costs_one_warning(tmp_path, monkeypatch, 
         assert "notes.py" in run.folder.trackers_log.read_text()
 
 
+@pytest.mark.slow
+def test_a_finished_run_waits_for_a_tracker_that_is_still_sending(tmp_path, monkeypatch):
+    monkeypatch.setattr(tracking, "CLOSE_SECONDS", 2)
+    with start(tmp_path, loggers=f"{{_target_:{NOTES},fault:slow}}") as run:
+        run.catch_up()
+        run.write(*range(1, 16))
+    assert_same_curves(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("item", "cause"), [("neptune", "wandb or mlflow"), ("{_target_:pathlib.Path}", "no log")]
 )
@@ -181,6 +190,7 @@ def test_wandb_and_mlflow_continue_one_run_offline(tmp_path, monkeypatch, caplog
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tracking, "CLOSE_SECONDS", 300)  # MLflow is slow to start on a busy machine
     (tmp_path / "sweep/.launches").mkdir(parents=True)
     (folder := tmp_path / "sweep/run").mkdir()
     (folder / "status.json").write_text('{"frame": 35, "state": "running"}')
