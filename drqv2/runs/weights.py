@@ -91,17 +91,8 @@ def _read_sources(path: Path) -> tuple[list[_Source], list[str]]:
     """A file, or a folder's newest usable policy and snapshot, oldest first; and why any was passed over."""
     if not path.is_dir():
         return [_read(path)], []
-    folder = RunFolder(path)
-    if RunFolder(path.parent).policy_folder == path:
-        folder, snapshots = RunFolder(path.parent), []
-    else:
-        snapshots = folder.snapshots
-    numbered = [folder.policy(frame) for frame in reversed(folder.policy_frames)]
-    # These are links to numbered policies, unless the folder was copied in part.
-    named = [file for file in map(folder.policy, ("best", "final")) if file.exists()]
-    copies = [[file] for file in named if file.resolve() not in map(Path.resolve, numbered)]
-    sources, problems = [], []
-    for newest_first in (*copies, numbered, snapshots):
+    folder, sources, problems = RunFolder(path), [], []
+    for newest_first in (map(folder.policy, reversed(folder.policy_frames)), folder.snapshots):
         for file in newest_first:
             try:
                 sources.append(_read(file))

@@ -63,11 +63,10 @@ def test_each_part_is_the_newest_that_the_run_has(killed, snapshots, policies, e
     assert marks(killed(snapshots, policies)) == dict(zip(NETWORKS, expected, strict=False))
 
 
-def test_a_file_or_the_policies_folder_gives_only_its_own(killed):
+def test_a_file_gives_only_its_own_and_the_critic_brings_its_target(killed):
     run = killed([100], [50, 150])
     assert marks(run / "snapshot.pt") == dict.fromkeys(NETWORKS, 100)
     assert marks(run / "policies/100.pt") == {"encoder": 50, "actor": 50}
-    assert marks(run / "policies") == {"encoder": 150, "actor": 150}
     assert marks(run, init_parts=["critic"]) == {"critic": 100, "critic_target": 100}
 
 

@@ -30,11 +30,6 @@ def write_episode(
     `made_with` comes from the function of that name in `drqv2.runs.conventions`.
     """
     steps = len(actions)
-    if frames.ndim != 4 or not len(frames) - 1 == steps == len(rewards) == len(discounts):
-        raise UserError(
-            f"Episode {index} needs one more image than actions, rewards and discounts, but has images of "
-            f"shape {frames.shape}, {steps} actions, {len(rewards)} rewards and {len(discounts)} discounts"
-        )
     arrays = {
         **(extras or {}),
         "observation": _stacks(frames, frame_stack),

@@ -39,12 +39,6 @@ def test_names_sort_by_episode_and_a_second_export_replaces_the_first(tmp_path):
     assert sorted(tmp_path.iterdir()) == paths
 
 
-def test_mismatched_lengths_are_refused(tmp_path):
-    frames, *rest = episode()
-    with pytest.raises(UserError, match="one more image"):
-        write_episode(tmp_path, 0, frames[1:], *rest, 3)
-
-
 def test_an_unwritable_folder_is_named(tmp_path):
     (tmp_path / "taken").touch()
     with pytest.raises(UserError, match=r"Cannot write .*taken"):
