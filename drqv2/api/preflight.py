@@ -59,6 +59,6 @@ def run_metadata(found: Resolved, config: Config, hardware: Hardware, plan: Plan
         "config": config.values,
         "overrides": found.overrides,
         "origin": origin,
-        "run_id": resumption.snapshot["run_id"] if resumption else f"{task[:50]}-{uuid.uuid4().hex[:12]}",
+        "run_id": (resumption and resumption.snapshot["run_id"]) or f"{task[:50]}-{uuid.uuid4().hex[:12]}",
         "replay_capacity": plan.layout.settings.capacity,
     }

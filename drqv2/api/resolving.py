@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from drqv2 import targets
+from drqv2.api.adoption import Adoption, check_destination
 from drqv2.build.trackers import make_trackers
 from drqv2.config import Config, config_in_force, learning_settings
 from drqv2.errors import UserError
@@ -17,6 +18,7 @@ from drqv2.runs.folder import RunFolder
 from drqv2.runs.resuming import Resumption
 from drqv2.runs.status import RunStatus, read_status
 from drqv2.runs.stored_config import read_run_config, upgrade_config
+from drqv2.runs.upstream.snapshot import is_upstream_snapshot
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +45,12 @@ class Resolved:
 
     def claim_folder(self, locks: ExitStack) -> RunFolder:
         """Make and lock the folder, unless it is locked already."""
-        if self.is_locked:
-            return self.folder
-        folder = RunFolder.create(self.folder.path, new=self.needs_new_folder)
-        locks.enter_context(folder.locked())
+        folder = self.folder
+        if not self.is_locked:
+            folder = RunFolder.create(folder.path, new=self.needs_new_folder)
+            locks.enter_context(folder.locked())
+        if isinstance(self.resumption, Adoption):
+            self.resumption.copy_logs(folder)
         return folder
 
 
@@ -59,8 +63,10 @@ def resolve(
     locks: ExitStack,
 ) -> Resolved:
     """Raises `UserError` if the folder cannot take this run. It is locked before its snapshot is read."""
+    upstream = None
     if is_named := values.get("resume") is not None:
-        path, new_folder = _folder_to_resume(Path(str(values["resume"])).expanduser()), False
+        path, upstream = _folder_to_resume(Path(str(values["resume"])).expanduser(), path)
+        new_folder = False
     folder, dry_run = RunFolder(path.absolute()), bool(values.get("dry_run"))
     exists = not new_folder and folder.path.is_dir()
     if is_locked := exists and not dry_run and folder.has_lock_file:
@@ -68,6 +74,8 @@ def resolve(
 
     values = targets.with_code_folders(values)
     resumption = Resumption(folder) if exists and folder.snapshots else None
+    if upstream and not resumption:
+        resumption = Adoption(upstream)
     snapshot, stored = resumption.snapshot if resumption else {}, None
     if resumption or is_named:  # a run that was killed before its first snapshot starts again from its config
         stored = upgrade_config(snapshot["config"]) if resumption else read_run_config(folder.path)
@@ -103,14 +111,21 @@ def complete_finished_run(found: Resolved) -> None:
     log.info(f"{folder.path} has finished; raise num_train_frames to train it further")
 
 
-def _folder_to_resume(path: Path) -> Path:
+def _folder_to_resume(path: Path, run_dir: Path) -> tuple[Path, RunFolder | None]:
+    """The folder to train in, and upstream's folder if `path` is that."""
     folder = RunFolder(path.parent if path.is_file() else path)
     name = folder.snapshot.name
     if path.is_file() and path != folder.snapshot:
         raise UserError(f"resume takes a run folder; to go back to {path.name}, rename it to {name}")
     if not (folder.snapshots or folder.config.exists()):
         raise UserError(f"resume={path} is not a run folder: it has no {name}")
-    return folder.path
+    if is_upstream_snapshot(folder.snapshot):
+        check_destination(folder, RunFolder(run_dir))
+        return run_dir, folder
+    if not folder.config.exists() and run_dir.resolve() not in (path.resolve(), folder.path.resolve()):
+        saved.load(folder.snapshots[0], saved.SNAPSHOT)  # names the damage, if a kill tore upstream's
+        raise UserError(f"{folder.path} is not upstream's run, so it goes on in its own folder only")
+    return folder.path, None
 
 
 def _is_finished(config: Config, folder: RunFolder, resumption: Resumption | None) -> bool:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from drqv2.api.adoption import Adoption
 from drqv2.api.preflight import plan_and_check, run_metadata
 from drqv2.api.resolving import complete_finished_run, resolve
 from drqv2.build.run import Run
@@ -92,6 +93,8 @@ def _record_start(run: Run, open_log: Callable[[Path], None]) -> None:
     config = run.config
     about = {key: getattr(config, key) for key in ("seed", "experiment", "num_train_frames")}
     about |= {"init_from": config.init_from} if config.init_from else {}
+    if isinstance(run.resumption, Adoption):
+        about |= {"continues": str(run.resumption.source.path), "exact": False}
     run.status.start(run.metadata["origin"]["code"]["label"], task=config.task_name, **about)
     open_log(run.folder.log)
     run.folder.write_config(config.values, run.metadata["overrides"])

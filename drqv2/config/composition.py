@@ -158,16 +158,12 @@ def _run_folder(composition: Composition, run_dir: str | Path | None) -> tuple[P
         return next(name for name in names if not (is_new and os.path.lexists(name))), is_new
     named |= {"hydra.run.dir": default} if is_typed else {}
     folders = {key: (path.parent if path.is_file() else path).resolve() for key, path in named.items()}
-    if len(named) > 1 and "resume" in named and _is_upstreams(folders["resume"]):
-        del named["resume"], folders["resume"]  # it goes on in the other folder
+    if len(named) > 1 and "resume" in named and not (folders["resume"] / "config.yaml").exists():
+        del named["resume"], folders["resume"]  # upstream's run goes on in the other folder
     if len(set(folders.values())) > 1:
         both = " and ".join(f"{key}={path}" for key, path in named.items())
         raise UserError(f"{both} name different folders; give only one (to branch a run, copy its folder)")
     return next(iter(named.values())), False
-
-
-def _is_upstreams(folder: Path) -> bool:
-    return (folder / ".hydra").is_dir() and not (folder / "config.yaml").exists()
 
 
 def _literal(path: Path) -> str:
