@@ -8,7 +8,7 @@ from drqv2.errors import UserError
 from drqv2.runs.status import read_status
 from tests.training.runs import TINY, assert_same_run, resume, run, snapshot
 
-UNTRAINED = ("num_train_frames=2", "eval_every_frames=null")
+UNTRAINED = ("num_train_frames=4", "eval_every_frames=null")
 
 
 def same(one, other, part):
@@ -45,7 +45,7 @@ def test_upstreams_snapshot_is_a_source(reference, tmp_path):
         f"feature_dim={source.config.feature_dim}",
         f"agent.hidden_dim={source.config.agent['hidden_dim']}",
     ]
-    run(tmp_path, f"init_from={source.path}", "image_size=84", *sizes, *UNTRAINED)
+    run(tmp_path, f"init_from={source.path}", "image_size=84", "action_repeat=4", *sizes, *UNTRAINED)
     assert torch.equal(
         snapshot(tmp_path)["agent"]["actor.policy.4.weight"], source.agent.actor.policy[4].weight
     )
