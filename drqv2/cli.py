@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+import textwrap
 from collections.abc import Callable, Sequence
 from functools import wraps
 from importlib import import_module
@@ -28,16 +29,16 @@ settings:
 
 _HYDRA_HELP = """\
 These parts of Hydra work as they do under @hydra.main:
-  flags  --cfg, --package, --resolve, --info, --run, --multirun, --config-dir, --config-name
+  flags  --cfg, --package, --resolve, --run, --multirun, --config-dir, --config-name
   keys   {keys}, and the interpolation ${{hydra:KEY}}
   groups hydra/launcher=local, slurm, submitit_local or submitit_slurm
 Any other is refused, with the way to do the same here. --cfg hydra prints them all."""
 _REFUSED_FLAGS = {
     ("--config-path", "-cp"): "--config-dir adds a folder that is searched before the packaged configs",
     ("--shell-completion", "-sc"): "--help lists the settings",
+    ("--info", "-i"): "--cfg hydra lists the folders searched and the files chosen, under runtime",
     ("--experimental-rerun",): "resume=RUN_DIR goes on with a run",
 }
-_INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 Command = Callable[[list[str]], int | None]
 
@@ -93,7 +94,6 @@ def _train_parser() -> argparse.ArgumentParser:
     action.add_argument("-r", "--run", action="store_true", help="train one run (the default)")
     action.add_argument("-m", "--multirun", action="store_true", help="a job for each combination of values")
     action.add_argument("-c", "--cfg", choices=("job", "hydra", "all"), help="print the config and stop")
-    action.add_argument("-i", "--info", nargs="?", const="all", choices=_INFO_TOPICS, help="ask Hydra")
     action.add_argument("--hydra-help", action="store_true", help="list the parts of Hydra that work here")
     return parser
 
@@ -109,16 +109,19 @@ def train(argv: list[str]) -> int:
 
     from hydra.core.utils import env_override
 
-    from drqv2.config import composition, normalize_overrides, printing, unused
+    from drqv2.config import composition, normalize_overrides, unused
     from drqv2.sweeps.grid import asks_for_sweep
 
     config = normalize_overrides(given.overrides, given.config_dir), given.config_dir, given.config_name
     if given.hydra_help:
-        print(_HYDRA_HELP.format(keys=", ".join(unused.HYDRA_KEYS)))
+        print(
+            _HYDRA_HELP.format(
+                keys=textwrap.fill(", ".join(unused.HYDRA_KEYS), 90, subsequent_indent=" " * 9)
+            )
+        )
     elif given.cfg:
-        printing.print_config(composition.load(*config), given.cfg, given.package, given.resolve)
-    elif given.info:
-        printing.print_info(*config, given.info)
+        loaded = composition.load(*config)
+        print(composition.describe_config(loaded, given.cfg, given.package, given.resolve), end="")
     elif given.multirun or (not given.run and asks_for_sweep(*config)):
         from drqv2.sweeps.launch import launch_sweep
 

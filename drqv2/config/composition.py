@@ -62,9 +62,6 @@ class Composition:
     def is_sweep(self) -> bool:
         return self.config.hydra.mode == RunMode.MULTIRUN or bool(self.select("hydra.runtime.choices.sweep"))
 
-    def set_folder(self, folder: Path) -> None:
-        self.config.hydra.runtime.output_dir = _literal(folder.absolute())
-
     def resolve(self) -> dict[str, Any]:
         """Return the plain values, without the `hydra` node."""
         config = self.config
@@ -77,7 +74,7 @@ class Composition:
 
         A key in `swept` may switch other settings off, since those take effect in the sweep's other jobs.
         """
-        self.set_folder(folder)
+        self.config.hydra.runtime.output_dir = _literal(folder.absolute())
         variables = self.select("hydra.job.env_set") or {}
         for name, text in variables.items():
             if not name or "=" in name or "\0" in name + text:
@@ -117,9 +114,18 @@ def compose(
     overrides: Sequence[str] = (), config_dir: ConfigDir = None, config_name: str = "config"
 ) -> dict[str, Any]:
     """Return the resolved config for these overrides, unchecked. A run should use `compose_job`."""
-    composition = load(overrides, config_dir, config_name)
-    composition.set_folder(composition.folder("hydra.run.dir")[0])
-    return composition.resolve()
+    return load(overrides, config_dir, config_name).resolve()
+
+
+def describe_config(composition: Composition, part: str, package: str | None, resolve: bool) -> str:
+    """Return what --cfg prints: the "job" or the "hydra" part, or "all", or only what is in `package`."""
+    keys = [str(key) for key in composition.config if part == "all" or (key == "hydra") == (part == "hydra")]
+    if package in (None, "_global_"):
+        return OmegaConf.to_yaml({key: composition.select(key, resolve) for key in keys})
+    if package.partition(".")[0] not in keys or (value := composition.select(package, resolve)) is None:
+        raise UserError(f"--package {package} is not in this config")
+    is_node = isinstance(value, dict | list)
+    return f"# @package {package}\n{OmegaConf.to_yaml(value)}" if is_node else f"{value}\n"
 
 
 def load(overrides: Sequence[str], config_dir: ConfigDir = None, config_name: str = "config") -> Composition:
@@ -140,6 +146,7 @@ def load(overrides: Sequence[str], config_dir: ConfigDir = None, config_name: st
             raise UserError(unused.unknown_key(unknown[1])) if unknown else error from None
         except KeyError as error:
             raise UserError(f"hydra.job.env_copy names the variable {error}, which is not set") from error
+        config.hydra.runtime.output_dir = "${hydra.run.dir}"  # until `job` knows the folder
         if folder:
             unused.check_config_dir(folder, config.hydra.runtime.choices, ConfigFolder.loaded)
             paths = check(list[Text], plain(config.get("import_paths", []), False), "import_paths")

@@ -21,10 +21,6 @@ def role_of(key: str) -> Role:
     return SETTINGS[key].role if key in SETTINGS else "learning"
 
 
-def is_operational(key: str) -> bool:
-    return role_of(key) == "operational"
-
-
 @cache
 def _composed(*overrides: str) -> dict[str, Any]:
     return compose(overrides)
@@ -34,7 +30,9 @@ def learning_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     """The dotted keys of a resolved config that change what is learned, the task and the seed aside."""
     flat = flatten(values)
     skipped = {"seed", "task_name", *(key for key in _NAMESAKES if f"agent.{key}" in flat)}
-    settings = {key: value for key, value in flat.items() if key not in skipped and not is_operational(key)}
+    settings = {
+        key: each for key, each in flat.items() if key not in skipped and role_of(key) != "operational"
+    }
     if settings["precision"] == "auto":  # the default of earlier releases, whose runs must stay comparable
         settings["precision"] = "fp32"
     if isinstance(schedule := settings.get("agent.stddev_schedule"), str):

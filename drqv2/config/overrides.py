@@ -86,15 +86,15 @@ def quote_text(override: str) -> str:
     key, equals, value = override.partition("=")
     try:
         OverridesParser.create().parse_override(override)
-    except HydraException:  # what the grammar cannot read, such as linear(1,0.1,5) or it's, is text
+    except HydraException as error:
         if not equals:
             raise UserError(f"{override!r} is not an override, which looks like key=value") from None
         if value.startswith(("[", "{")) and not is_text_key(override_key(key)):
-            return override
+            raise UserError(f"{override} cannot be read: {str(error).splitlines()[0]}") from None
         if override_key(key) == "import_paths" and value.startswith("[") and value.endswith("]"):
             items = (_quoted(item.strip("'\" ")) for item in value[1:-1].split(","))
             return f"{key}=[{','.join(items)}]"
-        return f"{key}={_quoted(value)}"
+        return f"{key}={_quoted(value)}"  # such as linear(1,0.1,5) or it's
     is_function = re.match(r"(?!choice\()\w+\(", value)
     if is_function or not equals or not is_text_key(override_key(key)):
         return override

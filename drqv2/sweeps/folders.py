@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +15,25 @@ from drqv2.runs.finding import find_runs
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.status import read_status
 from drqv2.runs.stored_config import read_run_config
-from drqv2.sweeps.grid import Point
+from drqv2.sweeps.job import Job
 from drqv2.sweeps.slurm_queue import in_queue
 
 
-def assign_folders(points: Sequence[Point], root: Path) -> dict[Path, Point]:
+def assign_folders(jobs: Sequence[Job], root: Path) -> list[Job]:
     """A run is known by its settings, so it keeps its folder when a later launch sweeps other keys."""
     stored, by_identity = {}, defaultdict(list)
     for folder in find_runs(root):
         with suppress(UserError):
             stored[folder] = read_run_config(folder)
             by_identity[_identity(stored[folder])].append(folder)
-    identities = [_identity(point.config.values) for point in points]
+    identities = [_identity(job.values) for job in jobs]
     arms, queued = defaultdict(list), in_queue(stored)
-    for point, identity in zip(points, identities, strict=True):
-        arms[identity].append(point.config.values)
+    for job, identity in zip(jobs, identities, strict=True):
+        arms[identity].append(job.values)
 
-    assigned: dict[Path, Point] = {}
-    for point, identity in zip(points, identities, strict=True):
-        folder, values = root / point.name, point.config.values
+    assigned: dict[Path, Job] = {}
+    for job, identity in zip(jobs, identities, strict=True):
+        folder, values = job.folder, job.values
         # Jobs that learn the same are told apart by the operational keys that are swept.
         swept = {key for other in arms[identity] for key in _differences(values, other)}
         fixed = {key for key in swept if flatten(values).get(key) != "auto"}
@@ -46,21 +47,21 @@ def assign_folders(points: Sequence[Point], root: Path) -> dict[Path, Point]:
         elif not same and folder in stored and _identity(stored[folder]) in arms:
             folder = free_name(folder, assigned)  # numbered folders shift when a sweep grows
         if folder in stored and folder not in same and (RunFolder(folder).has_results or queued.get(folder)):
-            then, now = _settings(stored[folder]), _settings(point.config.values)
+            then, now = _settings(stored[folder]), _settings(values)
             key = _differences(then, now)[0]
             raise UserError(
                 f"{folder} {'is queued' if queued.get(folder) else 'was run'} "
                 f"with {key}={then.get(key)!r}, not {now.get(key)!r}; "
                 "give this sweep another hydra.sweep.dir"
             )
-        if (rival := assigned.setdefault(folder, point)).config != point.config:
-            key = _differences(rival.config.values, point.config.values)[0]
+        if (rival := assigned.setdefault(folder, job)).values != values:
+            key = _differences(rival.values, values)[0]
             raise UserError(f"two jobs that differ in {key} would share the folder {folder}")
-    return assigned
+    return [replace(job, folder=folder) for folder, job in assigned.items()]
 
 
-def is_done(folder: Path, config: Config) -> bool:
-    status = read_status(folder)
+def is_done(job: Job) -> bool:
+    folder, config, status = job.folder, job.config, read_status(job.folder)
     if status.get("state") != "done":
         return False
     if config.train_steps and status.get("frame", 0) // config.action_repeat >= config.train_steps:

@@ -20,6 +20,7 @@ from drqv2.config.schema import task_name_of
 from drqv2.config.unused import check_mode
 from drqv2.errors import UserError
 from drqv2.runs.files import free_name
+from drqv2.sweeps.job import Job
 from drqv2.validation import Flag, check
 
 _MOST_JOBS = 10_000
@@ -27,20 +28,9 @@ _LONGEST_PART = 100
 
 
 @dataclass(frozen=True)
-class Point:
-    """One combination of the swept values."""
-
-    name: str
-    """What its folder is called, unless it already has one."""
-    config: Config
-    overrides: list[str]
-    variables: dict[str, str]
-    """Environment variables to set for the job."""
-
-
-@dataclass(frozen=True)
 class Grid:
-    points: list[Point]
+    jobs: list[Job]
+    """One for each combination of the swept values, in the folder that a first launch would give it."""
     folder: Path
     is_new_folder: bool
     launcher: dict[str, Any]
@@ -72,9 +62,9 @@ def expand(overrides: Sequence[str], config_dir: str | None = None, config_name:
         axes.pop("task", None)
     axes = dict(sorted(axes.items(), key=lambda axis: axis[0] == "seed"))  # a task's seeds stay together
     is_auto_name = first.select("hydra.sweep.subdir", resolve=False) == "auto"
-    points = _points(axes, root, is_auto_name, config_dir, config_name)
+    jobs = _jobs(axes, root, is_auto_name, config_dir, config_name)
     dry_run = check(Flag, first.select("dry_run") or False, "dry_run")
-    return Grid(points, root, is_new, first.select("hydra.launcher"), dry_run)
+    return Grid(jobs, root, is_new, first.select("hydra.launcher"), dry_run)
 
 
 def _first_job(axes: dict[str, list[str]], config_dir: str | None, config_name: str) -> Composition:
@@ -99,15 +89,15 @@ def _alternatives(override: Override) -> list[str]:
     return [f"{override.get_key_element()}={value}" for value in values]
 
 
-def _points(
+def _jobs(
     axes: dict[str, list[str]], root: Path, is_auto_name: bool, config_dir: str | None, config_name: str
-) -> list[Point]:
+) -> list[Job]:
     combinations = list(itertools.islice(itertools.product(*axes.values()), _MOST_JOBS + 1))
     if len(combinations) > _MOST_JOBS:
         raise UserError(f"this sweep has more than {_MOST_JOBS:,} jobs")
     swept_keys = [override_key(key) for key, choices in axes.items() if len(choices) > 1]
     composed: dict[tuple[str, ...], Composition] = {}
-    points = []
+    jobs = []
     for number, combination in enumerate(combinations):
         swept = [choice for choice in combination if override_key(choice) in swept_keys]
         # Composing is slow, so the seeds of one setting share it.
@@ -126,8 +116,10 @@ def _points(
         except UserError as error:
             raise UserError(f"{error} (in the job {' '.join(swept)})" if swept else str(error)) from error
         overrides = [choice for choice in combination if not is_hydra_key(override_key(choice))]
-        points.append(Point(name, config, normalize_overrides(overrides, config_dir), job.variables))
-    return points
+        jobs.append(
+            Job(root / name, config.values, normalize_overrides(overrides, config_dir), job.variables)
+        )
+    return jobs
 
 
 def _auto_name(composition: Composition, swept: Sequence[str]) -> str:

@@ -4,20 +4,21 @@ import itertools
 import signal
 import sys
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from drqv2.config import flatten
-from drqv2.config.experiment import is_operational
+from drqv2.config import Config, flatten
+from drqv2.config.experiment import role_of
 from drqv2.errors import Stopped, UserError
 from drqv2.loggers.console import logging_to_console
 from drqv2.runs.folder import RunFolder
 from drqv2.sweeps.state import mark
 
 # Kept on resume unless they are typed: one changes the last bits, the other says where the files are.
-_KEPT_ON_RESUME = ("threads", "snapshot.replay_dir")
+_KEPT = ("threads", "snapshot.replay_dir")
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,18 @@ class Job:
     folder: Path
     values: dict[str, Any]
     overrides: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    """Environment variables to set for it."""
     require_gpu: bool = False
     memory: dict[str, int] = field(default_factory=dict)
     """Planned bytes, by part."""
     disk: dict[str, int] = field(default_factory=dict)
     summed_rss: int = 0
     """The planned bytes if shared pages count once for each process."""
-    variables: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def config(self) -> Config:
+        return Config.from_values(self.values)
 
     @property
     def total_memory(self) -> int:
@@ -54,7 +60,7 @@ def run(job: Job) -> int:
 
         _set_aside_unsaved_attempt(job.folder)
         # Its length and resources were planned from these values, so they win over the snapshot's.
-        forced = [key for key in flatten(job.values) if is_operational(key) and key not in _KEPT_ON_RESUME]
+        forced = [key for key in flatten(job.values) if role_of(key) == "operational" and key not in _KEPT]
         train(job.values, job.folder, job.overrides, require_gpu=job.require_gpu, forced_settings=forced)
     except Stopped as stop:
         print(stop, file=sys.stderr)

@@ -15,7 +15,7 @@ from typing import Any
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
 from drqv2.sweeps.folders import assign_folders, is_done
-from drqv2.sweeps.grid import Point, expand
+from drqv2.sweeps.grid import expand
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.launcher import Schedule, make_launcher
 from drqv2.sweeps.planning import describe_disk
@@ -32,7 +32,7 @@ _LOG_LINES = 10
 def launch_sweep(overrides: Sequence[str], config_dir: str | None = None, config_name: str = "config") -> int:
     """Returns the exit code, which is 0 if every job is done or has been left in Slurm's queue."""
     grid = expand(overrides, config_dir, config_name)
-    root, launcher = grid.folder, make_launcher(grid.launcher, grid.points[0].config.import_paths)
+    root, launcher = grid.folder, make_launcher(grid.launcher, grid.jobs[0].config.import_paths)
     if os.pathsep in str(root):
         raise UserError(f"jobs cannot import their source from under {root}, because of its {os.pathsep!r}")
     if not grid.dry_run:
@@ -42,7 +42,7 @@ def launch_sweep(overrides: Sequence[str], config_dir: str | None = None, config
         existing = root.is_dir() and not grid.is_new_folder
         if existing and not grid.dry_run:
             lock.enter_context(RunFolder(root).locked())
-        to_run, busy = _unfinished(assign_folders(grid.points, root))
+        to_run, busy = _unfinished(assign_folders(grid.jobs, root))
         if to_run:
             schedule = launcher.schedule(to_run)
             _log_schedule(schedule, root, list_jobs=grid.dry_run)
@@ -57,13 +57,14 @@ def launch_sweep(overrides: Sequence[str], config_dir: str | None = None, config
             log.info(f"To follow it: drqv2-status {shlex.quote(str(root))}")
             launcher.start(schedule, job_files, launch_folder)
 
-    awaited = [*to_run, *(folder for folder in busy if read_ticket(folder))]
-    return _report_outcome([*to_run, *busy], root) if launcher.wait_for(awaited) else 0
+    started = [job.folder for job in to_run]
+    has_ended = launcher.wait_for([*started, *filter(read_ticket, busy)])
+    return _report_outcome([*started, *busy], root) if has_ended else 0
 
 
-def _unfinished(points: Mapping[Path, Point]) -> tuple[dict[Path, Point], list[Path]]:
+def _unfinished(jobs: Sequence[Job]) -> tuple[list[Job], list[Path]]:
     """The jobs to run, and those that an earlier launch still has running or queued."""
-    left = {folder: point for folder, point in points.items() if not is_done(folder, point.config)}
+    left = {job.folder: job for job in jobs if not is_done(job)}
     queued, statuses = in_queue(left), observe(list(left))
     for folder, status in statuses.items():
         if status["state"] == "pending" and read_ticket(folder) and folder not in queued:
@@ -72,9 +73,9 @@ def _unfinished(points: Mapping[Path, Point]) -> tuple[dict[Path, Point], list[P
                 f"if it is not, delete {RunFolder(folder).slurm_ticket}"
             )
     busy = [folder for folder in left if queued.get(folder) or _is_running(folder, statuses[folder])]
-    to_run = {folder: point for folder, point in left.items() if folder not in busy}
+    to_run = [job for folder, job in left.items() if folder not in busy]
     log.info(
-        f"{len(points)} job(s): {len(points) - len(left)} done, {len(busy)} already running or queued, "
+        f"{len(jobs)} job(s): {len(jobs) - len(left)} done, {len(busy)} already running or queued, "
         f"{len(to_run)} to run"
     )
     return to_run, busy

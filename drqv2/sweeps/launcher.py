@@ -9,7 +9,6 @@ from typing import Any
 
 from drqv2 import targets
 from drqv2.runs.folder import RunFolder
-from drqv2.sweeps.grid import Point
 from drqv2.sweeps.job import Job
 from drqv2.validation import Model, check
 
@@ -31,7 +30,7 @@ class Launcher(Model):
         """Raise `UserError` if jobs cannot be started from here, into this folder."""
 
     @abstractmethod
-    def schedule(self, points: Mapping[Path, Point]) -> Schedule:
+    def schedule(self, jobs: Sequence[Job]) -> Schedule:
         """Work out the jobs' resources. Starts nothing and writes nothing."""
 
     @abstractmethod

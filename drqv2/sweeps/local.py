@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -12,11 +12,9 @@ from typing import Literal
 
 import torch
 
-from drqv2.config import Config
 from drqv2.errors import Stopped, UserError
 from drqv2.resources.plan import GB
 from drqv2.runs.status import read_status
-from drqv2.sweeps.grid import Point
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.launcher import Launcher, Schedule, report_end
 from drqv2.sweeps.planning import plan_jobs
@@ -40,23 +38,23 @@ class Local(Launcher):
     nodes: Literal[1] = 1
     tasks_per_node: Literal[1] = 1
 
-    def schedule(self, points: Mapping[Path, Point]) -> Schedule:
+    def schedule(self, jobs: Sequence[Job]) -> Schedule:
         gpus, all_cpus = len(visible_gpus()), usable_cpus()
         if (self.runs_per_gpu or 1) > 1 and not gpus:
             raise UserError("hydra.launcher.runs_per_gpu needs a GPU; without one, use max_jobs")
-        cpus_wanted = self.cpus_per_task or 1 + max(point.config.num_envs for point in points.values())
+        cpus_wanted = self.cpus_per_task or 1 + max(job.config.num_envs for job in jobs)
         places = gpus * (self.runs_per_gpu or 1) or max(all_cpus // cpus_wanted, 1)
         if self.max_jobs:
             places = min(self.max_jobs, places) if gpus and self.runs_per_gpu else self.max_jobs
         limit = memory_limit()
         room = limit.available - limit.margin
-        wanted, needs = min(places, len(points)), {}
+        wanted, needs = min(places, len(jobs)), {}
         for at_once in range(wanted, 0, -1):  # a single job that does not fit is refused by its trainer
             per_gpu = math.ceil(at_once / (gpus or at_once))
             cpus = self.cpus_per_task or max(all_cpus // at_once, 1)
             is_shared = at_once > 1 or cpus != all_cpus
-            jobs = plan_jobs(points, cpus, bool(gpus), pin_cpus=is_shared, runs_per_gpu=per_gpu)
-            needs[at_once] = sum(sorted(job.total_memory for job in jobs)[-at_once:])
+            planned = plan_jobs(jobs, cpus, bool(gpus), pin_cpus=is_shared, runs_per_gpu=per_gpu)
+            needs[at_once] = sum(sorted(job.total_memory for job in planned)[-at_once:])
             if needs[at_once] <= room:
                 break
         if (self.max_jobs or self.runs_per_gpu) and at_once < wanted:
@@ -70,7 +68,7 @@ class Local(Launcher):
             f"{at_once} at once on {gpus} GPU(s), each with {cpus} CPU(s){card}; "
             f"together they need {needs[at_once] / GB:.2f} GB of the {room / GB:.2f} GB free"
         )
-        return Schedule(jobs, at_once, resources)
+        return Schedule(planned, at_once, resources)
 
     def start(self, schedule: Schedule, job_files: Sequence[Path], launch_folder: Path) -> None:
         for job in schedule.jobs:
@@ -86,7 +84,7 @@ class Local(Launcher):
                     log.info(f"{job.folder.name} starts")
                 environment = running_from(launch_folder / "source")
                 # Hiding cards would change which one a job's own cuda:N means.
-                if gpus and schedule.at_once > 1 and ":" not in Config.from_values(job.values).agent_device:
+                if gpus and schedule.at_once > 1 and ":" not in job.config.agent_device:
                     environment["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
                 supervisor.run(job_file, environment, echo=schedule.at_once == 1)
                 if not was_stopped:

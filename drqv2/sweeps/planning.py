@@ -3,7 +3,7 @@
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,20 +11,18 @@ import torch
 
 from drqv2.build.environment import check_camera
 from drqv2.build.planning import plan_run
-from drqv2.config import Config
 from drqv2.envs import choose_renderer
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
 from drqv2.resources.plan import GB, Plan
 from drqv2.runs.folder import RunFolder
-from drqv2.sweeps.grid import Point
 from drqv2.sweeps.job import Job
 
 log = logging.getLogger(__name__)
 
 
 def plan_jobs(
-    points: Mapping[Path, Point],
+    jobs: Sequence[Job],
     cpus: int,
     has_gpu: bool,
     *,
@@ -33,56 +31,55 @@ def plan_jobs(
     runs_per_gpu: int = 1,
 ) -> list[Job]:
     """Plan each job. `pin_cpus` resolves `auto` now, for jobs that see more CPUs than their share."""
-    plans: dict[str, Plan] = {}
-    good_cameras: set[tuple[str, str]] = set()
+    for job in {(job.config.task_name, repr(job.config.camera)): job for job in jobs}.values():
+        with _trying(job):
+            if job.config.camera is not None and _renders_here():
+                check_camera(job.config)
     pools = ("OMP_NUM_THREADS", "LP_NUM_THREADS") if pin_cpus else ()  # the second is the software renderer's
     limits = {name: os.environ.get(name, str(cpus)) for name in pools}
-    jobs = []
-    for folder, point in points.items():
-        config = point.config
-        name = config.agent_device
+    plans, planned = dict[str, Plan](), []
+    for job in jobs:
+        name = job.config.agent_device
         device = torch.device(("cuda" if has_gpu else "cpu") if name == "auto" else name)
-        hardware = Hardware.assuming(config, device, cpus)
-        if (setting := repr(config.values | {"seed": None})) not in plans:
-            camera = (config.task_name, repr(config.camera))
-            plans[setting] = _plan(config, hardware, folder, camera not in good_cameras)
-            good_cameras.add(camera)
-        plan, needs_gpu = plans[setting], require_gpu and hardware.is_cuda
-        pinned = hardware.settings if pin_cpus else {}
+        hardware = Hardware.assuming(job.config, device, cpus)
+        if (setting := repr(job.values | {"seed": None})) not in plans:
+            with _trying(job):
+                plans[setting] = plan_run(
+                    job.config, hardware, check_init=not RunFolder(job.folder).snapshots
+                )
+        plan, values = plans[setting], job.values | (hardware.settings if pin_cpus else {})
         if hardware.is_cuda:
-            pinned["gpu_share"] = config.gpu_share / runs_per_gpu
-        sizes = plan.memory, plan.disk, plan.summed_rss
-        jobs.append(
-            Job(folder, config.values | pinned, point.overrides, needs_gpu, *sizes, limits | point.variables)
-        )
-    return jobs
+            values["gpu_share"] /= runs_per_gpu
+        needs = require_gpu and hardware.is_cuda, plan.memory, plan.disk, plan.summed_rss
+        planned.append(Job(job.folder, values, job.overrides, limits | job.variables, *needs))
+    return planned
 
 
 def describe_disk(jobs: Sequence[Job], at_once: int, root: Path) -> str:
-    """Also warns if the sweep may not fit where it is."""
-    peak, kept = _disk(jobs, at_once, elsewhere=True)
+    """Say how much the sweep's folder will hold, and warn if that may not fit."""
+    kept, passing = 0, []
+    for job in jobs:
+        replay = 0 if job.config.snapshot.replay_dir else job.disk.get("saved replay", 0)
+        is_kept = job.config.snapshot.replay == "keep"
+        kept += job.disk["snapshots"] + replay * is_kept
+        passing.append(replay * (not is_kept))
+    peak = kept + sum(sorted(passing)[-at_once:])
     free = shutil.disk_usage(next(path for path in (root, *root.parents) if path.exists())).free
-    if (here := _disk(jobs, at_once, elsewhere=False)[0]) > free:
-        log.warning(f"this sweep may need {here / GB:,.1f} GB in {root}, which has {free / GB:,.1f} GB free")
-    return f"Disk, at most: {peak / GB:,.2f} GB while it runs and {kept / GB:,.2f} GB after, videos aside"
-
-
-def _plan(config: Config, hardware: Hardware, folder: Path, is_new_camera: bool) -> Plan:
-    try:
-        with _keeping_variables():
-            if is_new_camera and config.camera is not None and _renders_here():
-                check_camera(config)
-            return plan_run(config, hardware, check_init=not RunFolder(folder).snapshots)
-    except UserError as error:
-        raise UserError(f"{error} (in the job {folder.name})") from error
+    if peak > free:
+        log.warning(f"this sweep may need {peak / GB:,.1f} GB in {root}, which has {free / GB:,.1f} GB free")
+    return (
+        f"Disk, at most: {peak / GB:,.2f} GB there while it runs and {kept / GB:,.2f} GB after, videos aside"
+    )
 
 
 @contextmanager
-def _keeping_variables() -> Iterator[None]:
-    """Jobs inherit this process's variables, and must not inherit the renderer that it chose for itself."""
+def _trying(job: Job) -> Iterator[None]:
+    """Name the job in errors. Restore the variables, or jobs would inherit this process's renderer."""
     before = os.environ.copy()
     try:
         yield
+    except UserError as error:
+        raise UserError(f"{error} (in the job {job.folder.name})") from error
     finally:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
@@ -94,15 +91,3 @@ def _renders_here() -> bool:
         return bool(choose_renderer())
     except UserError:  # a login node need not
         return False
-
-
-def _disk(jobs: Sequence[Job], at_once: int, elsewhere: bool) -> tuple[int, int]:
-    """Return the bytes at the peak and at the end, with or without those outside the sweep's folder."""
-    kept, passing = 0, []
-    for job in jobs:
-        snapshot = job.values["snapshot"]
-        replay = job.disk.get("saved replay", 0) * (elsewhere or not snapshot["replay_dir"])
-        keeps_replay = snapshot["replay"] == "keep"
-        kept += job.disk["snapshots"] + replay * keeps_replay
-        passing.append(replay * (not keeps_replay) + job.disk.get("replay.dir", 0) * elsewhere)
-    return kept + sum(sorted(passing)[-at_once:]), kept

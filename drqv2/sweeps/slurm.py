@@ -9,7 +9,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,7 +21,6 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from drqv2.errors import UserError
 from drqv2.resources.plan import GB
-from drqv2.sweeps.grid import Point
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.launcher import Launcher, Schedule, report_end
 from drqv2.sweeps.planning import plan_jobs
@@ -122,10 +121,10 @@ class Slurm(Launcher):
             raise UserError(f"Slurm cannot write logs under {str(root)!r}, because of its {special[0]!r}")
         check(Literal["USR1", "USR2"], submitit.JobEnvironment.USR_SIG, "SUBMITIT_PREEMPT_SIGNAL")
 
-    def schedule(self, points: Mapping[Path, Point]) -> Schedule:
-        runs = min(self.runs_per_gpu, len(points))
-        cpus = self._cpus([point.config.num_envs for point in points.values()]) // runs or 1
-        jobs = plan_jobs(points, cpus, self._gpus > 0, pin_cpus=runs > 1, require_gpu=True, runs_per_gpu=runs)
+    def schedule(self, jobs: Sequence[Job]) -> Schedule:
+        runs = min(self.runs_per_gpu, len(jobs))
+        cpus = self._cpus(jobs) // runs or 1
+        jobs = plan_jobs(jobs, cpus, self._gpus > 0, pin_cpus=runs > 1, require_gpu=True, runs_per_gpu=runs)
         if self.mem_gb and self.mem_gb * _SLURM_GB < (largest := self._largest_plan(jobs)):
             log.warning(f"hydra.launcher.mem_gb={self.mem_gb} is below the {largest / GB:.2f} GB planned")
         hidden = ("setup", "srun_args", "stderr_to_stdout")
@@ -206,13 +205,10 @@ class Slurm(Launcher):
         count = self._other_gpu_request.rpartition(":")[2]
         return int(count) if count.isdecimal() else 1
 
-    def _cpus(self, num_envs: Sequence[int]) -> int:
-        """A job's cores. By default, each further environment of each of its runs adds one."""
-        if self.cpus_per_gpu:
-            return self.cpus_per_gpu * self._gpus
-        if "cpus_per_task" in self.model_fields_set:
-            return self.cpus_per_task or 1
-        return _DEFAULT_CPUS + (max(num_envs) - 1) * min(self.runs_per_gpu, len(num_envs))
+    def _cpus(self, jobs: Sequence[Job]) -> int:
+        """A Slurm job's cores. By default, each further environment of each of its runs adds one."""
+        further = max(job.config.num_envs - 1 for job in jobs) * min(self.runs_per_gpu, len(jobs))
+        return self.cpus_per_task or (self.cpus_per_gpu or 0) * self._gpus or _DEFAULT_CPUS + further
 
     def _largest_plan(self, jobs: Sequence[Job]) -> int:
         """The most bytes that the runs of one Slurm job need, as this cluster counts them."""
@@ -228,11 +224,9 @@ class Slurm(Launcher):
         if not {"mem_per_cpu", "mem_per_gpu"} & {*options, *self._additional}:
             planned = math.ceil((self._largest_plan(jobs) * _MARGIN + _SPARE_BYTES) / _SLURM_GB)
             options["mem"] = f"{self.mem_gb or planned}G"
-        is_left_to_slurm = "cpus_per_task" in self.model_fields_set and not self.cpus_per_task
-        if not (self.cpus_per_gpu or is_left_to_slurm):
-            cpus = self._cpus([job.values["num_envs"] for job in jobs])
-            # Since Slurm 22.05, srun does not inherit it.
-            options |= {"cpus_per_task": cpus, "srun_args": [f"--cpus-per-task={cpus}"]}
+        if not self.cpus_per_gpu:
+            options["cpus_per_task"] = cpus = self._cpus(jobs)
+            options["srun_args"] = [f"--cpus-per-task={cpus}"]  # since Slurm 22.05, srun does not inherit it
         return options
 
 

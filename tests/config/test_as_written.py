@@ -153,6 +153,8 @@ def test_hydras_keys_work():
     [
         ("--config-dir nowhere", "nowhere"),
         ("--config-path x", "--config-dir"),
+        ("--info", "--cfg hydra"),
+        ("lr=[", "lr=[ cannot be read"),
         ("hydra.job.chdir=true", "hydra.job.chdir"),
         ("+hydra.callbacks.mine._target_=a.B", "hydra.callbacks"),
         ("hydra.run.dir=", "hydra.run.dir"),
@@ -182,13 +184,14 @@ def test_a_refusal_is_one_line_that_names_the_cause(arguments, named, tmp_path, 
     [
         ("--hydra-help", "hydra.run.dir"),
         ("--version", "drqv2 "),
+        ("hydra.run.dir=x --cfg all --resolve", "output_dir: x"),
         ("task=Walker-Walk --cfg job --resolve -p agent", "lr: 0.0001"),
         ("task=Walker-Walk --cfg job", "batch_size: 512"),
     ],
 )
 def test_flags_that_print(flag, shown, capsys):
     code, printed = command(capsys, *flag.split())
-    assert code == 0 and shown in printed and ("--resolve" not in flag or "${" not in printed)
+    assert code == 0 and shown in printed and ("job --resolve" not in flag or "${" not in printed)
 
 
 @pytest.mark.slow

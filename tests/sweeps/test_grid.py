@@ -15,48 +15,55 @@ from drqv2.sweeps.folders import assign_folders, is_done
 from drqv2.sweeps.grid import expand
 
 
-def points(*overrides, config_dir=None):
-    return expand(normalize_overrides(overrides, config_dir), config_dir).points
+def jobs(*overrides, config_dir=None):
+    return expand(normalize_overrides(overrides, config_dir), config_dir).jobs
+
+
+def assigned(root, *overrides):
+    return assign_folders(jobs(*overrides, f"hydra.sweep.dir={root}"), root)
+
+
+def folders(root, *overrides):
+    return [job.folder for job in assigned(root, *overrides)]
 
 
 def leave_runs(root, *overrides):
-    assigned = assign_folders(points(*overrides), root)
-    for folder, point in assigned.items():
-        RunFolder.create(folder).write_config(point.config.values, point.overrides)
-        RunStatus(folder).mark("done", frame=point.config.num_train_frames)
-        (folder / "train.csv").touch()
-    return list(assigned)
+    for job in (left := assigned(root, *overrides)):
+        RunFolder.create(job.folder).write_config(job.values, job.overrides)
+        RunStatus(job.folder).mark("done", frame=job.config.num_train_frames)
+        (job.folder / "train.csv").touch()
+    return [job.folder for job in left]
 
 
 @pytest.mark.slow
 def test_each_job_has_the_config_of_the_same_run_alone():
-    grid = points(
+    grid = jobs(
         "seed=1,2", "task=walker-walk,dog_run", "stddev_schedule=linear(1,0.1,5)", "experiment=s${seed}"
     )
-    assert [point.name for point in grid] == [
+    assert [job.folder.name for job in grid] == [
         f"{task}_seed{seed}" for task in ("walker_walk", "dog_run") for seed in (1, 2)
     ]
-    for point in grid:
-        assert point.config == Config.from_values(compose(point.overrides))
-        assert point.config.agent["stddev_schedule"] == "linear(1,0.1,5)"
-        assert point.config.experiment == f"s{point.config.seed}"
+    for job in grid:
+        assert job.config == Config.from_values(compose(job.overrides))
+        assert job.config.agent["stddev_schedule"] == "linear(1,0.1,5)"
+        assert job.config.experiment == f"s{job.config.seed}"
     assert grid[0].config.num_train_frames == 1_100_000
 
 
 @pytest.mark.slow
 def test_ready_made_sweeps_cover_the_paper():
-    everything = points("sweep=all")
-    assert Counter(point.config.task_name for point in everything) == dict.fromkeys(PAPER_TASKS, 10)
-    assert {point.config.seed for point in everything} == set(range(1, 11))
-    assert {(point.config.max_videos, point.config.snapshot.replay) for point in everything} == {(10, "drop")}
-    frames = {point.config.task_name: point.config.num_train_frames for point in everything}
+    everything = jobs("sweep=all")
+    assert Counter(job.config.task_name for job in everything) == dict.fromkeys(PAPER_TASKS, 10)
+    assert {job.config.seed for job in everything} == set(range(1, 11))
+    assert {(job.config.max_videos, job.config.snapshot.replay) for job in everything} == {(10, "drop")}
+    frames = {job.config.task_name: job.config.num_train_frames for job in everything}
     for tier, count, length in (("easy", 9, 1_100_000), ("medium", 12, 3_100_000), ("hard", 3, 30_100_000)):
-        tasks = {point.config.task_name for point in points(f"sweep={tier}", "seed=1")}
+        tasks = {job.config.task_name for job in jobs(f"sweep={tier}", "seed=1")}
         assert len(tasks) == count and {frames[task] for task in tasks} == {length}
 
 
 def test_the_command_line_narrows_a_ready_made_sweep():
-    assert [point.name for point in points("sweep=easy", "task=dog_run", "seed=4")] == ["dog_run_seed4"]
+    assert [job.folder.name for job in jobs("sweep=easy", "task=dog_run", "seed=4")] == ["dog_run_seed4"]
 
 
 def test_a_users_config_folder_is_searched_and_imported_from(tmp_path):
@@ -64,8 +71,8 @@ def test_a_users_config_folder_is_searched_and_imported_from(tmp_path):
     (tmp_path / "task" / "mine.yaml").write_text(
         "# @package _global_\ndefaults: [tier/easy, _self_]\ntask_name: fish_swim\n"
     )
-    (point,) = points("task=glob(mi*)", config_dir=str(tmp_path))
-    assert (point.config.task_name, point.config.import_paths) == ("fish_swim", [str(tmp_path)])
+    (job,) = jobs("task=glob(mi*)", config_dir=str(tmp_path))
+    assert (job.config.task_name, job.config.import_paths) == ("fish_swim", [str(tmp_path)])
 
 
 @pytest.mark.parametrize("subdir", ["auto", "'../${experiment}/${hydra.job.num}'"])
@@ -73,9 +80,9 @@ def test_a_users_config_folder_is_searched_and_imported_from(tmp_path):
 def test_folders_are_safe_and_distinct_whatever_is_swept(tmp_path, subdir):
     texts = ["../../up", "a b;$(c)", "x" * 300, "x" * 301, "<é>", "<ü>", "a/b", "a b"]
     swept = "experiment=" + ",".join(f"'{text}'" for text in texts)
-    assigned = assign_folders(points(swept, f"hydra.sweep.subdir={subdir}"), tmp_path)
-    assert [point.config.experiment for point in assigned.values()] == texts
-    for folder in assigned:
+    found = assigned(tmp_path, swept, f"hydra.sweep.subdir={subdir}")
+    assert [job.config.experiment for job in found] == texts
+    for folder in (job.folder for job in found):
         folder.mkdir(parents=True)
         assert tmp_path in folder.resolve().parents
         assert not any(part.startswith(".") for part in folder.relative_to(tmp_path).parts)
@@ -85,7 +92,7 @@ def test_runs_keep_their_folders_when_the_sweep_grows_or_shrinks(tmp_path):
     (first,) = leave_runs(tmp_path, "seed=1", "lr=1e-3")
     grown = leave_runs(tmp_path, "seed=1,2", "lr=1e-3,3e-4", "num_train_frames=4e6")
     assert grown[0] == first and len(set(grown)) == 4
-    assert list(assign_folders(points("seed=2", "lr=0.0003"), tmp_path)) == grown[3:]
+    assert folders(tmp_path, "seed=2", "lr=0.0003") == grown[3:]
 
 
 @pytest.mark.slow
@@ -103,11 +110,11 @@ def test_runs_keep_their_folders_when_experiments_or_numbers_are_added(tmp_path)
 def test_a_folder_is_not_given_to_another_experiment(tmp_path):
     leave_runs(tmp_path, "nstep=5")
     with pytest.raises(UserError, match="was run with experiment='exp', not 'other'"):
-        assign_folders(points("nstep=5", "experiment=other"), tmp_path)
+        assigned(tmp_path, "nstep=5", "experiment=other")
     with pytest.raises(UserError, match="was run with nstep=5, not 3"):
-        assign_folders(points(), tmp_path)
+        assigned(tmp_path)
     with pytest.raises(UserError, match="differ in seed would share"):
-        assign_folders(points("seed=1,2", "hydra.sweep.subdir=one"), tmp_path)
+        assigned(tmp_path, "seed=1,2", "hydra.sweep.subdir=one")
 
 
 def test_runs_that_differ_only_in_operation_have_folders_of_their_own(tmp_path):
@@ -117,23 +124,23 @@ def test_runs_that_differ_only_in_operation_have_folders_of_their_own(tmp_path):
 def test_a_run_that_stored_an_unread_key_keeps_its_folder(tmp_path):
     (folder,) = leave_runs(tmp_path)
     RunFolder(folder).write_config(read_run_config(folder) | {"note": "released sweeps took these"}, [])
-    assert list(assign_folders(points(), tmp_path)) == [folder]
+    assert folders(tmp_path) == [folder]
 
 
 def test_a_released_run_is_recognised_by_its_first_command(tmp_path):
     folder = RunFolder(shutil.copytree(Path(__file__).parents[1] / "runs/format_1", tmp_path / "old"))
     first = [each for each in yaml.safe_load(folder.first_overrides.read_text()) if "hydra" not in each]
-    assert list(assign_folders(points(*first), tmp_path)) == [folder.path]
+    assert folders(tmp_path, *first) == [folder.path]
 
 
 def test_done_depends_on_the_frames_asked_for(tmp_path):
     (folder,) = leave_runs(tmp_path, "num_train_frames=8000")
-    shorter, longer = (point.config for point in points("num_train_frames=8000,9000"))
-    assert is_done(folder, shorter)
+    shorter, longer = (assigned(tmp_path, f"num_train_frames={frames}")[0] for frames in (8000, 9000))
+    assert is_done(shorter)
     with pytest.raises(UserError, match="no snapshot"):
-        is_done(folder, longer)
+        is_done(longer)
     (folder / "snapshot.pt").touch()
-    assert not is_done(folder, longer)
+    assert not is_done(longer)
 
 
 @pytest.mark.parametrize(
@@ -154,4 +161,4 @@ def test_done_depends_on_the_frames_asked_for(tmp_path):
 @pytest.mark.slow
 def test_bad_sweeps_name_the_cause(override, cause):
     with pytest.raises(UserError, match=cause):
-        points(override)
+        jobs(override)
