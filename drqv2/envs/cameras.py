@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from drqv2.envs.absl_logging import quiet_logging
+from drqv2.envs.contexts import free_contexts, use_context
 from drqv2.envs.simulator import Camera, FatalError
 from drqv2.errors import UserError
 
@@ -38,10 +39,10 @@ class Cameras:
                     f"MuJoCo cannot set up rendering ({error}); the usual cause is too little memory, "
                     "on the card or under ulimit -v"
                 ) from error
+        use_context(self._physics)
         return self._cache[camera, size].render().copy()  # the camera reuses its buffer
 
     def _resize_framebuffer(self, size: int) -> None:
         settings = self._physics.model.vis.global_
         settings.offwidth = settings.offheight = size
-        if self._physics._contexts:  # made for the old size; dm_control makes new ones when next asked
-            self._physics._free_rendering_contexts()
+        free_contexts(self._physics)  # they were made for the old size

@@ -1,10 +1,12 @@
-"""Checks what the outermost wrapper returns, before it reaches the replay, the agent or a score."""
+"""The outermost layer: it checks what wrappers return, and undoes what they do to the simulator."""
 
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from drqv2.envs.interface import Environment, Step
+from drqv2.envs.saved_model import SavedModel
 from drqv2.envs.wrappers import Wrapper
 from drqv2.errors import DivergenceError, UserError
 
@@ -21,12 +23,16 @@ def checked_action(action: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return action
 
 
+def _renders(wrapper: Environment) -> bool:
+    return isinstance(wrapper, Wrapper) and type(wrapper).render is not Wrapper.render
+
+
 class CheckedEnvironment:
     """A proxy for `env`, with the same attributes and the same `state_dict`, and checks every `Step`.
 
     `reset` and `step` raise `DivergenceError` for a reward that is not finite, and `UserError` for a
     discount outside [0, 1] or an image that is not uint8 of shape `frame_shape`. The message names the
-    wrappers.
+    wrappers. Every episode begins from the model that the wrappers' constructors left.
     """
 
     def __init__(self, env: Environment, task: Environment | None = None) -> None:
@@ -41,11 +47,22 @@ class CheckedEnvironment:
         self._layers = [self._env]  # from the outermost wrapper to the task
         while (inner := getattr(self._layers[-1], "env", None)) is not None:
             self._layers.append(inner)
+        self._is_plain_task = len(self._layers) == 1 and hasattr(type(self._env), "skip_episode")
+        self._saved: SavedModel = (
+            env._saved
+            if isinstance(env, CheckedEnvironment)
+            else SavedModel(() if self._is_plain_task else getattr(self.innermost, "parts", ()))
+        )
+        self._frame: np.ndarray | None = None
+        self._films_frames = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_env"), name)
 
     def reset(self) -> Step:
+        # An external environment's own changes to its model are its business.
+        if len(self._layers) > 1 and getattr(self.innermost, "is_exposed", True):
+            self._saved.restore_model()
         return self._check_image(self._env.reset())
 
     def step(self, action: np.ndarray) -> Step:
@@ -56,12 +73,33 @@ class CheckedEnvironment:
             raise UserError(f"{self._source} returned a discount of {step.discount}, outside [0, 1]")
         return step
 
+    def render(self, size: int = 256) -> np.ndarray:
+        """Once a wrapper with no `render` of its own has changed the agent's image, return that, enlarged."""
+        if self._frame is not None and not self._films_frames and not all(map(_renders, self._layers[:-1])):
+            self._films_frames = not np.array_equal(self._frame, getattr(self.innermost, "last_frame", 0))
+        if self._frame is None or not self._films_frames:
+            return self._env.render(size)
+        return np.array(Image.fromarray(self._frame[..., :3]).resize((size, size), Image.Resampling.NEAREST))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load the state into the simulator as it was built, so that earlier episodes leave no trace."""
+        self._saved.restore_model()
+        self._saved.restore_numbers()
+        self._env.load_state_dict(state)
+
     def skip_episode(self) -> None:
-        """Advance the random state as `reset` does. Only a task without wrappers can leave out the image."""
-        if len(self._layers) == 1 and hasattr(type(self._env), "skip_episode"):
+        """Advance the state as `reset` does. Only a task without wrappers can leave out the image."""
+        if self._is_plain_task:
             self._env.skip_episode()  # type: ignore[attr-defined]
-        else:
+            return
+        try:
             self.reset()
+        finally:
+            self.load_state_dict(self._env.state_dict())
+
+    def close(self) -> None:
+        self._saved = SavedModel(())
+        self._env.close()
 
     @property
     def innermost(self) -> Environment:
@@ -89,6 +127,7 @@ class CheckedEnvironment:
         elif image.dtype != np.uint8 or image.shape != self._image_shape:
             found = f"{image.dtype} of shape {image.shape}"
         else:
+            self._frame = image
             return step
         raise UserError(
             f"{self._source} returned an image that is {found}, not a uint8 array of shape "

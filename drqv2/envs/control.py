@@ -8,6 +8,7 @@ import numpy as np
 from drqv2.envs.absl_logging import quiet_logging
 from drqv2.envs.cameras import VIDEO_SIZE, Cameras
 from drqv2.envs.checks import checked_action
+from drqv2.envs.contexts import use_context
 from drqv2.envs.interface import PhysicsDivergenceError, Step
 from drqv2.envs.proprio import proprio_vector
 from drqv2.envs.simulator import PhysicsError, load_simulator
@@ -52,6 +53,7 @@ class ControlEnvironment:
         high = np.where(bounds.maximum >= UNBOUNDED, 1, bounds.maximum).astype(np.float32)
         self._half_range = (high - self._low).astype(np.float64) / 2
 
+        self.action_bounds = self._low, high
         self.action_shape: tuple[int, ...] = bounds.shape
         self.frame_shape: tuple[int, ...] = (image_size, image_size, 3 * len(self._views))
 
@@ -61,6 +63,11 @@ class ControlEnvironment:
         return self._simulator.physics
 
     @property
+    def parts(self) -> list[Any]:
+        """What a wrapper may change."""
+        return [self.physics.model.ptr]
+
+    @property
     def step_seconds(self) -> float:
         """Simulated time that one action lasts."""
         return self._simulator.control_timestep() * self._action_repeat
@@ -68,6 +75,7 @@ class ControlEnvironment:
     def skip_episode(self) -> None:
         """Advance the random generator by one episode, without rendering. A task uses it only at reset."""
         self._frames_left = 0
+        use_context(self.physics)  # a reset may upload a terrain, or free the old model's textures
         try:
             with quiet_logging():
                 self._outcome = self._simulator.reset()
@@ -118,6 +126,7 @@ class ControlEnvironment:
         self._frames_left = 0
 
     def close(self) -> None:
+        use_context(self.physics)
         self.physics.free()
 
     def _make_cameras(self) -> None:
@@ -132,11 +141,5 @@ class ControlEnvironment:
         extras = {"physics_state": self.physics.get_state().astype(np.float32)}
         if self._proprio:
             extras["proprio"] = proprio_vector(self._outcome.observation, self._proprio)
-        return Step(
-            frame=self.frame(),
-            reward=reward,
-            discount=discount,
-            last=not self._frames_left,
-            extras=extras,
-            frames=frames,
-        )
+        self.last_frame = self.frame()
+        return Step(self.last_frame.copy(), reward, discount, not self._frames_left, extras, frames)

@@ -23,6 +23,7 @@ def make_env(
     proprio: bool | Sequence[str] = False,
     kwargs: Mapping[str, Any] | None = None,
     factory: Callable[..., Any] | None = None,
+    old_images: bool = False,
 ) -> Environment:
     """Build a task inside its wrappers. Raises `UserError` for an unknown task or camera.
 
@@ -37,6 +38,8 @@ def make_env(
         proprio: The low-dimensional observations to put in `Step.extras["proprio"]`, or True for all.
         kwargs: For `gymnasium.make` or `factory`.
         factory: Returns a Gymnasium, a dm_env or one of our environments. `task_name` is then unused.
+        old_images: Give an external environment the images that older runs were trained on: Gymnasium's
+            camera stands still, and only uint8 observations are images.
     """
     sizes = {"action_repeat": action_repeat, "image_size": image_size, "episode_frames": episode_frames}
     for key, value in sizes.items():
@@ -45,7 +48,7 @@ def make_env(
     options: dict[str, Any] = {"seed": seed, "camera": camera, "proprio": proprio, **sizes}
     if is_external := bool(factory or (task_name := canonical_task_name(task_name)).startswith(GYM)):
         with quiet_logging():
-            env = _external(task_name, factory, kwargs or {}, options)
+            env = _external(task_name, factory, kwargs or {}, options | {"old_images": old_images})
     else:
         env = _control(task_name, options)
     task = env
@@ -81,9 +84,7 @@ def _external(
     if factory:
         made = factory(**kwargs)
     else:
-        made = gym.make_gym(
-            task_name.removeprefix(GYM), kwargs, options["image_size"], options["episode_frames"]
-        )
+        made = gym.make_gym(task_name.removeprefix(GYM), kwargs, options)
     simulator = simulators.adapt(made)
     try:
         return environment.ExternalEnvironment(simulator, **options)

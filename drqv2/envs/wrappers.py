@@ -6,18 +6,24 @@ from typing import Any
 import numpy as np
 
 from drqv2.envs.interface import Environment, Step
+from drqv2.envs.plain_values import decode, encode, load_attributes, save_attributes
 from drqv2.errors import UserError
 
 
 class Wrapper:
-    """Forwards every call to `env`, and its `physics`, `step_seconds` and `frame`.
+    """Forwards every call to `env`, and its `physics`, `source`, `action_bounds`, `step_seconds` and `frame`.
 
     Override `observe`, `begin_episode` or any other method, but keep the shapes of images and actions.
-    Draw random numbers from `self.rng`, which is seeded and snapshotted with the environment. Name any
-    other attribute that outlives an episode in `saved_attributes`; it must hold plain Python values.
+    Draw random numbers from `self.rng`, which is seeded with the environment. Attributes that hold plain
+    values of up to 1 MB are saved in snapshots. What is changed in the model lasts for one episode.
+
+    Attributes:
+        saved_attributes: Names to save whatever their size, or else to fail.
+        unsaved_attributes: Names that belong to the process, and are never saved or restored.
     """
 
     saved_attributes: tuple[str, ...] = ()
+    unsaved_attributes: tuple[str, ...] = ()
 
     def __init__(self, env: Environment) -> None:
         self.env = env
@@ -26,7 +32,7 @@ class Wrapper:
 
     def __getattr__(self, name: str) -> Any:
         # Not properties, so that a subclass may assign these names.
-        if name in ("physics", "step_seconds", "frame"):
+        if name in ("physics", "source", "action_bounds", "step_seconds", "frame"):
             return getattr(self.env, name)
         return object.__getattribute__(self, name)
 
@@ -60,20 +66,29 @@ class Wrapper:
         return self.env.render(size)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "env": self.env.state_dict(),
-            "rng": self.rng.bit_generator.state,
-            "attributes": deepcopy({name: getattr(self, name) for name in self.saved_attributes}),
-        }
+        owner, named = type(self).__name__, self.saved_attributes
+        values = {name: encode(getattr(self, name), f"{owner}.{name}") for name in named}
+        values |= save_attributes(self, (*named, *self._unsaved))
+        return {"env": self.env.state_dict(), "rng": self.rng.bit_generator.state, "values": values}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.env.load_state_dict(state["env"])
         self.rng.bit_generator.state = state["rng"]
-        for name, value in state["attributes"].items():
-            setattr(self, name, deepcopy(value))
+        if "values" in state:
+            others = dict(state["values"])
+            named = {name: decode(others.pop(name)) for name in self.saved_attributes if name in others}
+            load_attributes(self, others, (*self.saved_attributes, *self._unsaved))
+        else:  # format 1 has only the named ones, as they are
+            named = deepcopy(state["attributes"])
+        for name, value in named.items():
+            setattr(self, name, value)
 
     def close(self) -> None:
         self.env.close()
+
+    @property
+    def _unsaved(self) -> tuple[str, ...]:
+        return ("env", "rng", "_depth", *self.unsaved_attributes)
 
     def _seed_rng(self, seed: int) -> None:
         self.rng = np.random.default_rng([seed, self._depth])  # stacked wrappers draw different numbers

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from drqv2.envs.checks import checked_action
-from drqv2.envs.external.images import as_rgb, is_image
+from drqv2.envs.contexts import find_parts
+from drqv2.envs.external.images import RENDER, as_bytes, as_rgb, find_images, is_image
 from drqv2.envs.external.simulators import Camera, Outcome, Simulator
 from drqv2.envs.interface import Step
 from drqv2.envs.proprio import proprio_vector
@@ -18,7 +19,11 @@ _LONGEST_UNDECLARED_EPISODE, _TRUNCATIONS_COMPARED = 5000, 3
 class ExternalEnvironment:
     """Implements `Environment`; `make_env` builds it and describes the arguments.
 
-    Each episode is reset with a seed from one generator, so that is the state which a resume needs.
+    Each episode is reset with a seed from one generator, so that is the state which a resume needs,
+    with the environment's own `state_dict` if it has one.
+
+    Attributes:
+        is_exposed: Whether a wrapper has asked for `source` or `physics`, and so may change them.
     """
 
     def __init__(
@@ -31,25 +36,45 @@ class ExternalEnvironment:
         camera: Camera | Sequence[Camera],
         episode_frames: int | None,
         proprio: bool | Sequence[str],
+        old_images: bool = False,
     ) -> None:
         self._simulator, self._action_repeat, self._image_size = simulator, action_repeat, image_size
         self._views = [camera] if isinstance(camera, Camera) else list(camera)
         self._proprio, self._frames_left = proprio, 0
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._success: float | None = None
+        self.is_exposed = False
+        self.action_bounds = tuple(each.astype(np.float32).ravel() for each in (simulator.low, simulator.high))
         self.action_shape: tuple[int, ...] = (simulator.low.size,)
         self.frame_shape: tuple[int, ...] = (image_size, image_size, 3 * len(self._views))
 
         # Gymnasium aims its camera at the first scene that it draws, so that must be the same every time.
         self._outcome = simulator.reset(0)
+        self._image_names = find_images(self._outcome.observations, only_bytes=old_images)
+        self._bounds = simulator.bounds() if self._image_names else {}
         self._observe(0.0, 1.0, 0)
+        simulator.find_renderers()
+        has_moved = not old_images and camera in (None, RENDER) and simulator.follow_body(self._outcome)
+        first_view = self._image_name(self._views[0])
+        self.had_other_images = bool(has_moved or (first_view and not is_image(self._outcome.observations[first_view])))
         self.episode_frames = episode_frames or simulator.time_limit or self._find_time_limit()
         self.seed(seed)
 
     @property
     def source(self) -> Any:
         """What Gymnasium or the factory made."""
+        self.is_exposed = True
         return self._simulator.env
+
+    @property
+    def physics(self) -> Any:
+        """dm_control's `Physics`, or the unwrapped Gymnasium environment, which has `model` and `data`."""
+        return getattr(self.source, "physics", None) or getattr(self.source, "unwrapped", self.source)
+
+    @property
+    def parts(self) -> list[Any]:
+        """What a wrapper may change."""
+        return find_parts(self._simulator.env)
 
     def reset(self) -> Step:
         self._outcome = self._simulator.reset(int(self._random.integers(2**31)))
@@ -77,11 +102,14 @@ class ExternalEnvironment:
         return as_rgb(self._image(self._views[0], size), size)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"random": self._random.bit_generator.state, "simulator": self._simulator.state_dict()}
+        return {"random": self._random.bit_generator.state, "layers": self._simulator.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._random.bit_generator.state = state["random"]
-        self._simulator.load_state_dict(state["simulator"])
+        if "layers" in state:
+            self._simulator.load_state_dict(state["layers"])
+        elif state["simulator"]:  # format 1 has only that of a `drqv2.envs.Environment`, as it is
+            self._simulator.env.load_state_dict(state["simulator"])
         self._frames_left = 0
 
     def close(self) -> None:
@@ -102,26 +130,36 @@ class ExternalEnvironment:
         images = [self._image(view, self._image_size) for view in self._views]
         extras = dict(self._outcome.extras)
         if self._proprio:
-            others = {
-                name: value for name, value in self._outcome.observations.items() if not is_image(value)
-            }
+            seen = [self._image_name(view) for view in self._views]
+            observations = self._outcome.observations.items()
+            others = {name: value for name, value in observations if not (name in seen or is_image(value))}
             extras["proprio"] = self._same_shape("proprio", proprio_vector(others, self._proprio))
         if self._success is not None:
             extras["success"] = np.array(self._success, np.float32)
-        frame = np.dstack([as_rgb(image, self._image_size) for image in images])
-        return Step(frame, reward, discount, not self._frames_left, extras, frames)
+        self.last_frame = np.dstack([as_rgb(image, self._image_size) for image in images])
+        return Step(self.last_frame.copy(), reward, discount, not self._frames_left, extras, frames)
+
+    def _image_name(self, camera: Camera) -> str | None:
+        """The image observation with this name or index."""
+        names = self._image_names
+        return ({name: name for name in names} | dict(enumerate(names))).get(camera or 0)  # type: ignore
 
     def _image(self, camera: Camera, size: int) -> np.ndarray:
-        """The image observation with this name or index, or else what the simulator renders."""
-        images = {name: value for name, value in self._outcome.observations.items() if is_image(value)}
-        choices: dict[Any, np.ndarray] = {**images, **dict(enumerate(images.values()))}
-        image = choices.get(camera or 0) if images else self._simulator.render(camera, size)
+        """The camera's image observation, or else what the simulator renders."""
+        image: Any = None
+        if name := self._image_name(camera):
+            if name not in self._outcome.observations:
+                raise UserError(f"the environment's observations no longer have the image {name!r}")
+            is_first = f"camera {camera or 0}" not in self._shapes
+            image = as_bytes(name, self._outcome.observations[name], self._bounds.get(name), is_first)
+        elif camera == RENDER or not self._image_names:
+            image = self._simulator.render(None if camera == RENDER else camera, size)
         if image is None and camera is not None:
-            listed = f"; its image observations are {list(images)}" if images else ""
+            listed = f"; its image observations are {self._image_names}" if self._image_names else ""
             raise UserError(f"camera={camera!r} is not one of this environment's cameras{listed}")
         if image is None:
             raise UserError(
-                "the environment gives no image: it needs a uint8 image among its observations, "
+                "the environment gives no image: it needs an image among its observations, "
                 'or render_mode="rgb_array"'
             )
         if not is_image(image):

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from drqv2.envs.external.images import is_image
+import numpy as np
+
+from drqv2.envs.external.images import RENDER, find_images
 from drqv2.envs.external.simulators import named
 from drqv2.envs.rendering import choose_renderer
 from drqv2.envs.tasks import GYM
@@ -50,8 +52,9 @@ class Registration:
             registry.update({spec.id: spec for spec in pickle.loads(self._pickled)})
 
 
-def make_gym(env_id: str, kwargs: Mapping[str, Any], image_size: int, episode_frames: int | None) -> Any:
-    """`gymnasium.make`, with `render_mode="rgb_array"` if there is no image among the observations."""
+def make_gym(env_id: str, kwargs: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
+    """`gymnasium.make`, with `render_mode="rgb_array"` if it may be needed. `settings` are `make_env`'s."""
+    image_size, episode_frames, camera = (settings[key] for key in ("image_size", "episode_frames", "camera"))
     try:
         import gymnasium
     except ModuleNotFoundError as error:
@@ -62,13 +65,16 @@ def make_gym(env_id: str, kwargs: Mapping[str, Any], image_size: int, episode_fr
     options: dict[str, Any] = {"max_episode_steps": episode_frames, **kwargs}
     try:
         env = gymnasium.make(env_id, **options)
-        has_image = any(map(is_image, named(env.observation_space.sample()).values()))
+        observations = named(env.observation_space.sample())
+        has_image = find_images(observations, settings["old_images"]) and RENDER not in np.ravel(camera).tolist()
         if not (has_image or env.render_mode) and "rgb_array" in env.metadata.get("render_modes", ()):
             env.close()
             options["render_mode"] = "rgb_array"
             env = gymnasium.make(env_id, **options)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-        raise UserError(f"Gymnasium cannot make {env_id}: {' '.join(str(error).split())}") from error
+        is_unknown = isinstance(error, gymnasium.error.UnregisteredEnv) and ":" not in env_id
+        hint = f" If a module registers it, write task=gym/MODULE:{env_id}" * is_unknown
+        raise UserError(f"Gymnasium cannot make {env_id}: {' '.join(str(error).split())}{hint}") from error
 
     renderer = getattr(env.unwrapped, "mujoco_renderer", None)
     if renderer and not renderer.viewer and kwargs.keys().isdisjoint(("width", "height")):

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from drqv2.envs.contexts import find_parts, free_contexts, renderers, use_context
+from drqv2.envs.plain_values import decode, encode, load_attributes, save_attributes
 from drqv2.errors import UserError
 
 Camera = int | str | None
+_TRACKING_CAMERA = 1  # mujoco.mjtCamera.mjCAMERA_TRACKING
 _OLD_GYM = "it must have Gymnasium's interface, and not the old Gym's"
 
 
@@ -27,6 +30,7 @@ class Outcome(NamedTuple):
 
 def named(observation: Any, name: str = "") -> dict[str, Any]:
     """Nested observations by dotted name. One that has no name is called "observation"."""
+    observation = getattr(observation, "spaces", observation)  # Gymnasium's Dict and Tuple
     if not isinstance(observation, Mapping | tuple):
         return {name or "observation": observation}
     items = observation.items() if isinstance(observation, Mapping) else enumerate(observation)
@@ -43,6 +47,7 @@ class Simulator:
 
     def __init__(self, env: Any) -> None:
         self.env = env
+        self._renderers: list[Any] = []
 
     def reset(self, seed: int) -> Outcome:
         raise NotImplementedError
@@ -54,15 +59,56 @@ class Simulator:
         """An image of any size, or None if there is no such camera."""
         return None
 
-    def state_dict(self) -> dict[str, Any]:
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """The lowest and the highest value of each observation that declares them."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take back what `state_dict` returned."""
+    def follow_body(self, first: Outcome) -> bool:
+        """Have the default camera follow a body that walks away. Returns whether that changed it."""
+        return False
+
+    def state_dict(self) -> list[Any]:
+        """The state of each layer: its own `state_dict`, or the plain attributes of a user's wrapper."""
+        states = []
+        for layer in self._stateful_layers():
+            if _has_state(layer):
+                states.append(encode(layer.state_dict(), f"{type(layer).__name__}.state_dict()"))
+            else:
+                states.append(save_attributes(layer))
+        return states
+
+    def load_state_dict(self, states: list[Any]) -> None:
+        if len(layers := self._stateful_layers()) != len(states):
+            raise UserError("the environment has gained or lost a wrapper or a state_dict since it was saved")
+        for layer, state in zip(layers, states, strict=True):
+            layer.load_state_dict(decode(state)) if _has_state(layer) else load_attributes(layer, state)
+
+    def find_renderers(self) -> None:
+        """Call it after the first image, for which the environment may have made one."""
+        self._renderers = renderers(find_parts(self.env))
 
     def close(self) -> None:
+        self.find_renderers()
+        for renderer in self._renderers:
+            free_contexts(renderer)
         if hasattr(self.env, "close"):
             self.env.close()
+        if self._renderers:  # what is collected later would free the textures of another environment
+            renderer = None
+            vars(self).update(env=None, _mujoco=None, _renderers=[])
+            gc.collect()
+
+    def _use_own_context(self) -> None:
+        for renderer in self._renderers:
+            use_context(renderer)
+
+    def _stateful_layers(self) -> list[Any]:
+        """From the outermost inwards, without Gymnasium's own wrappers."""
+        layers = [self.env]
+        while hasattr(inner := _inner(layers[-1]), "step") and not any(inner is each for each in layers):
+            layers.append(inner)
+        wrappers = [each for each in layers[:-1] if not type(each).__module__.startswith("gymnasium.")]
+        return [each for each in layers if _has_state(each) or any(each is other for other in wrappers)]
 
     def _set_bounds(self, space: Any, low: Any, high: Any) -> None:
         if low is None or np.dtype(space.dtype).kind != "f":
@@ -72,6 +118,24 @@ class Simulator:
             raise UserError(f"the actions are unbounded, {space}; give them finite bounds")
 
 
+def _inner(layer: Any) -> Any:
+    attributes = getattr(layer, "__dict__", {})
+    return attributes.get("env", attributes.get("_env"))
+
+
+def _has_state(layer: Any) -> bool:
+    return all(callable(getattr(type(layer), name, None)) for name in ("state_dict", "load_state_dict"))
+
+
+def _bounds(spaces: Any, low: str, high: str) -> dict[str, tuple[float, float]]:
+    bounded = {name: space for name, space in named(spaces).items() if hasattr(space, low)}
+    return {
+        name: (float(np.min(getattr(space, low))), float(np.max(getattr(space, high))))
+        for name, space in bounded.items()
+        if np.size(getattr(space, low))
+    }
+
+
 class GymnasiumSimulator(Simulator):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -79,46 +143,57 @@ class GymnasiumSimulator(Simulator):
         self._set_bounds(space, getattr(space, "low", None), getattr(space, "high", None))
         self.time_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
         self._mujoco: Any = getattr(getattr(env, "unwrapped", env), "mujoco_renderer", None)
-        self._own_camera = self._mujoco and self._mujoco.camera_id
 
     def reset(self, seed: int) -> Outcome:
-        self._use_own_gl_context()
+        self._use_own_context()
         if not _takes_seed(self.env.reset):
             raise UserError(f"the environment's reset takes no seed; {_OLD_GYM}")
         observation, info = _checked_result("reset", self.env.reset(seed=seed), 2)
         return Outcome(named(observation), info=info)
 
     def step(self, action: np.ndarray) -> Outcome:
-        self._use_own_gl_context()
+        self._use_own_context()
         observation, reward, terminated, truncated, info = _checked_result("step", self.env.step(action), 5)
         return Outcome(named(observation), reward, float(not terminated), bool(terminated or truncated), info)
 
     def render(self, camera: Camera, size: int) -> np.ndarray | None:
         if getattr(self.env, "render_mode", None) != "rgb_array":
             return None
-        if self._mujoco:
-            names = [self._mujoco.model.camera(index).name for index in range(self._mujoco.model.ncam)]
-            if camera not in (None, *names, *range(len(names))):
-                return None
-            index = names.index(camera) if isinstance(camera, str) else camera
-            self._mujoco.camera_id = self._own_camera if camera is None else index
-            self._use_own_gl_context()
-        return self.env.render() if self._mujoco or camera in (None, 0) else None
+        self._use_own_context()
+        if camera is None or not self._mujoco:
+            return self.env.render() if camera in (None, 0) else None
+        names = self._camera_names()
+        if camera not in (*names, *range(len(names))):
+            return None
+        own, self._mujoco.camera_id = self._mujoco.camera_id, names.index(camera) if camera in names else camera
+        image = self.env.render()
+        self._mujoco.camera_id = own
+        return image
 
-    def close(self) -> None:
-        # Left to the garbage collector, these would free the textures of whichever context is then current.
-        if viewer := self._use_own_gl_context():
-            viewer.con.free()
-        super().close()
-        if viewer:
-            self._mujoco.viewer, self._mujoco._viewers, viewer = None, {}, None
-            gc.collect()
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        return _bounds(getattr(self.env, "observation_space", None), "low", "high")
 
-    def _use_own_gl_context(self) -> Any:
-        """Gymnasium draws in the current context, which may be another environment's."""
-        if viewer := self._mujoco and self._mujoco.viewer:
-            viewer.make_context_current()
-        return viewer
+    def follow_body(self, first: Outcome) -> bool:
+        renderer, task = self._mujoco, getattr(self.env, "unwrapped", self.env)
+        if not (renderer and renderer.viewer and renderer.camera_id == -1):
+            return False
+        # MuJoCo's tasks keep the arguments that they were made with.
+        arguments = getattr(task, "_ezpickle_kwargs", {}) | getattr(getattr(task, "spec", None), "kwargs", {})
+        view = arguments.get("default_camera_config") or {}
+        if view is getattr(inspect.getmodule(type(task)), "DEFAULT_CAMERA_CONFIG", None):
+            view = {}
+        if getattr(task, "camera_id", None) is not None or "lookat" in view:
+            return False
+        has_camera = "track" in self._camera_names()
+        if has_camera and not view:
+            renderer.camera_id = self._camera_names().index("track")
+        elif has_camera or "x_position" in first.info:
+            renderer.camera_id = None  # Gymnasium then leaves the camera's type alone
+            renderer.viewer.cam.type, renderer.viewer.cam.trackbodyid = _TRACKING_CAMERA, 1
+        return renderer.camera_id != -1
+
+    def _camera_names(self) -> list[Any]:
+        return [self._mujoco.model.camera(index).name for index in range(self._mujoco.model.ncam)]
 
 
 def _takes_seed(reset: Any) -> bool:
@@ -141,6 +216,7 @@ class DmEnvSimulator(Simulator):
         self._set_bounds(spec, getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf))
 
     def reset(self, seed: int) -> Outcome:
+        self._use_own_context()
         # dm_env has no way to seed. These are its own method, the composer's generator and the suite's.
         task = getattr(self.env, "task", None)
         for holder in (self.env, getattr(self.env, "random_state", None), getattr(task, "random", None)):
@@ -149,14 +225,20 @@ class DmEnvSimulator(Simulator):
         return Outcome(named(self.env.reset().observation))
 
     def step(self, action: np.ndarray) -> Outcome:
+        self._use_own_context()
         step = self.env.step(action)
         return Outcome(named(step.observation), step.reward, float(step.discount), step.last())
 
     def render(self, camera: Camera, size: int) -> np.ndarray | None:
+        self._use_own_context()
         try:
             return self.env.physics.render(size, size, camera_id=camera or 0)
         except (AttributeError, ValueError):
             return None
+
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        specs = self.env.observation_spec() if hasattr(self.env, "observation_spec") else {}
+        return _bounds(specs, "minimum", "maximum")
 
 
 class OwnSimulator(Simulator):
@@ -168,17 +250,13 @@ class OwnSimulator(Simulator):
         self.low = -self.high
 
     def reset(self, seed: int) -> Outcome:
+        self._use_own_context()
         self.env.seed(seed)
         return self._outcome(self.env.reset())
 
     def step(self, action: np.ndarray) -> Outcome:
+        self._use_own_context()
         return self._outcome(self.env.step(action))
-
-    def state_dict(self) -> dict[str, Any]:
-        return self.env.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.env.load_state_dict(state)
 
     @staticmethod
     def _outcome(step: Any) -> Outcome:
