@@ -13,6 +13,7 @@ frame_stack: 3 # images in an observation
 action_repeat: 2 # frames (simulator steps) for each action
 image_size: 84 # the height and width, in pixels
 camera: null # a [list] gives several views; null is the task's default
+old_images: false # true in older Gymnasium and factory runs: a still camera, only uint8 images
 proprio: false # low-dimensional observations to add: a [list], or true for all
 env: {kwargs: {}} # env.kwargs goes to gymnasium.make; +env._target_=module.function is your own factory
 episode_frames: null # null is the task's own time limit

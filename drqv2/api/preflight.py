@@ -8,7 +8,7 @@ from typing import Any
 
 from drqv2.accelerate.runtime import configure_torch
 from drqv2.api.resolving import Resolved
-from drqv2.build.environment import check_camera
+from drqv2.build.environment_checks import check_environments
 from drqv2.build.planning import measure, plan_run
 from drqv2.config import Config
 from drqv2.resources.fit import check_disk, check_memory
@@ -32,7 +32,7 @@ def plan_and_check(found: Resolved, require_gpu: bool) -> tuple[Config, Hardware
     config = measure(config)
     configure_torch(hardware.device, hardware.threads, hardware.precision, config.deterministic)
     if not found.is_dry_run:
-        check_camera(config)
+        check_environments(config, shares_process=not hardware.eval_workers)
         if config.saves_replay and config.snapshot.replay_dir:
             check_writable(Path(config.snapshot.replay_dir))
     limit = memory_limit()

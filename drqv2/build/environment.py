@@ -10,6 +10,7 @@ import numpy as np
 from drqv2 import targets
 from drqv2.config import Config
 from drqv2.envs import (
+    SCENES,
     Environment,
     EnvSpec,
     action_size,
@@ -18,7 +19,9 @@ from drqv2.envs import (
     make_env,
 )
 from drqv2.envs.absl_logging import quiet_logging
+from drqv2.envs.backgrounds import DECODER_BYTES
 from drqv2.envs.external.gym import Registration
+from drqv2.envs.scenes import has_folder
 from drqv2.envs.spec import MUJOCO_BYTES
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
@@ -49,9 +52,8 @@ def make_environment(
     """Build the config's environment. The wrappers of a condition go outside `eval_wrappers`."""
     targets.extend_import_path(config.import_paths)
     options: dict[str, Any] = {"episode_frames": config.time_limit, "kwargs": config.env["kwargs"]}
-    options |= {
-        key: getattr(config, key) for key in ("seed", "action_repeat", "image_size", "camera", "proprio")
-    }
+    for key in ("seed", "action_repeat", "image_size", "camera", "proprio", "old_images"):
+        options[key] = getattr(config, key)
     if target := config.env.get("_target_"):
         keys = {key: value for key, value in config.env.items() if key != "kwargs"} | options.pop("kwargs")
         choose_renderer()  # the factory's module may import dm_control, which then fixes its renderer
@@ -60,15 +62,23 @@ def make_environment(
     elif "max_episode_steps" in options["kwargs"]:
         options["episode_frames"] = config.episode_frames
     nodes = config.train_wrappers if for_training else config.eval_wrappers
-    if condition:
-        nodes = [*nodes, *condition["wrappers"]]  # type: ignore[index,list-item]
-    return make_env(config.task_name, wrappers=[*map(targets.factory, nodes)], **options)
+    wrappers = map(targets.factory, [*nodes, *(condition_nodes(condition) if condition else ())])
+    return make_env(config.task_name, wrappers=list(wrappers), **options)
 
 
-def check_camera(config: Config) -> None:
-    """Raise `UserError` if the task has no such camera. Needs a renderer."""
-    if config.camera is not None:
-        make_environment(config, for_training=False).close()
+def condition_nodes(condition: Condition) -> list[dict[str, Any]]:
+    """Return the wrappers of an entry of `eval_conditions`."""
+    return [SCENES[condition]] if isinstance(condition, str) else condition["wrappers"]
+
+
+def wrapper_nodes(config: Config) -> list[dict[str, Any]]:
+    """Return the wrappers of training, of evaluation and of every condition."""
+    conditions = [node for each in config.eval_conditions for node in condition_nodes(each)]
+    return [*config.train_wrappers, *config.eval_wrappers, *conditions]
+
+
+def background_folders(config: Config) -> list[str]:
+    return [node["folder"] for node in wrapper_nodes(config) if has_folder(node)]
 
 
 def env_spec(config: Config) -> EnvSpec:
@@ -81,6 +91,8 @@ def env_spec(config: Config) -> EnvSpec:
         # The first figure lacks the libraries if this process had loaded them before.
         first, further = trial["memory_bytes"]
         memory = max(first, further + _MUJOCO_LIBRARY_BYTES * trial["uses_mujoco"]), further
+    if background_folders(config):
+        memory = memory[0] + DECODER_BYTES, memory[1] + DECODER_BYTES
     return EnvSpec(
         frame_shape=(config.image_size, config.image_size, 3 * config.views),
         action_shape=tuple(trial["action_shape"]) if trial else (action_size(config.task_name),),

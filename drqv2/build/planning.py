@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from drqv2 import targets
 from drqv2.build.agent import checked_agent
 from drqv2.build.environment import allowance, env_spec, make_environment, stored_extras
+from drqv2.build.environment_checks import check_wrappers
 from drqv2.config import Config
 from drqv2.data.demonstrations import survey
 from drqv2.envs import EnvSpec, choose_renderer
@@ -51,10 +51,9 @@ def plan_run(
     saved_replay: Checkpoint | None = None,
 ) -> Plan:
     """Check the agent, the wrappers and the trackers, and plan the run or its resume from `saved_replay`."""
+    check_wrappers(config)
     config = measure(config)
     agent = checked_agent(config, check_init)
-    for node in config.train_wrappers + config.eval_wrappers:
-        targets.factory(node)
     for node in config.loggers:
         tracker_factory(node)
     spec, hidden_dim = _full_spec(config), config.agent.get("hidden_dim", 1024)

@@ -8,7 +8,7 @@ from typing import Any
 from drqv2.config.composition import compose
 from drqv2.config.declaration import Role, flatten, is_within
 from drqv2.config.settings import SETTINGS
-from drqv2.envs.tasks import PAPER_TASKS, TASKS
+from drqv2.envs.tasks import PAPER_TASKS, TASKS, has_still_camera
 
 # The agent's own copy is the one that counts.
 _NAMESAKES = ("lr", "feature_dim", "stddev_schedule")
@@ -35,6 +35,7 @@ def learning_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     }
     if settings["precision"] == "auto":  # the default of earlier releases, whose runs must stay comparable
         settings["precision"] = "fp32"
+    settings["old_images"] = has_still_camera(values)  # elsewhere it all but never changes the images
     if isinstance(schedule := settings.get("agent.stddev_schedule"), str):
         settings["agent.stddev_schedule"] = schedule.replace(" ", "")
     return {key: int(v) if isinstance(v, float) and v.is_integer() else v for key, v in settings.items()}

@@ -8,9 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from drqv2.agent.schedules import segments
+from drqv2.envs.scenes import SCENES, has_folder
 from drqv2.errors import UserError
 from drqv2.validation import (
     LOWER_CASE,
+    AbsolutePath,
     Accepts,
     Component,
     Device,
@@ -50,9 +52,17 @@ def _environment(node: dict[str, Any]) -> dict[str, Any]:
     return {"kwargs": {}} | node | {"kwargs": check(dict[str, Any], node.get("kwargs", {}), "env.kwargs")}
 
 
+def _wrapper(node: dict[str, Any]) -> dict[str, Any]:
+    """Make a folder of backgrounds absolute, so that a run that is resumed from elsewhere finds it."""
+    return node | {"folder": check(AbsolutePath, node["folder"], "folder")} if has_folder(node) else node
+
+
+Wrapper = Annotated[Component, then(_wrapper, "a mapping with a _target_")]
+
+
 class _Condition(Model):
     name: Text
-    wrappers: list[Component]
+    wrappers: list[Wrapper]
 
 
 def _conditions(entries: list[Any]) -> list[Any]:
@@ -70,6 +80,8 @@ def _conditions(entries: list[Any]) -> list[Any]:
         if column in seen:
             raise ValueError(f"has the name {name!r} twice")
         seen.add(column)
+    if unknown := [each for each in entries if isinstance(each, str) and each not in SCENES]:
+        raise ValueError(f"has the unknown scene {unknown[0]!r}; the scenes are {', '.join(SCENES)}")
     return entries
 
 

@@ -18,7 +18,7 @@ from drqv2.validation import check
 
 _FILE_GROUPS = ("task", "agent", "preset", "sweep")
 # A default that changed between releases is not an edit of the user's, so the stored value stays.
-_FORMER_DEFAULTS = {"precision": "fp32"}
+_FORMER_DEFAULTS = {"precision": "fp32", "old_images": True}
 
 
 def config_in_force(

@@ -126,6 +126,10 @@ class Config(Settings):
             raise UserError(f"task={self.task_name} needs +env._target_=module.function")
         if self.env["kwargs"] and not is_external(self.task_name):
             raise UserError(f"env.kwargs is for task=gym/ID, and {self.task_name} is DeepMind Control's")
+        if self.old_images and not is_external(self.task_name):
+            raise UserError(
+                f"old_images is for gym/ID and factories, and {self.task_name} is DeepMind Control's"
+            )
         if self.offline and not self.demos.path:
             raise UserError("offline=true needs demos.path, the episodes to learn from")
         if self.replay.window_images and not self.replay.window:

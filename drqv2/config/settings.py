@@ -9,7 +9,6 @@ from drqv2.config.declaration import declared, learning, operational, scoring
 from drqv2.config.kinds import Auto
 from drqv2.validation import (
     AbsolutePath,
-    Component,
     Count,
     Device,
     Flag,
@@ -98,6 +97,9 @@ class Settings(Model):
     action_repeat: Annotated[int, whole(1, 100_000)] = learning(2, "frames (simulator steps) for each action")
     image_size: Annotated[int, whole(1, 4096)] = learning(84, "the height and width, in pixels")
     camera: kinds.Cameras | None = learning(None, "a [list] gives several views; null is the task's default")
+    old_images: Flag = learning(
+        False, "true in older Gymnasium and factory runs: a still camera, only uint8 images"
+    )
     proprio: kinds.FlagOrNames = learning(
         False, "low-dimensional observations to add: a [list], or true for all"
     )
@@ -111,10 +113,10 @@ class Settings(Model):
     env_timeout_seconds: Positive | None = operational(
         120, "how long one of those may take over a step or a reset", "num_envs=1"
     )
-    train_wrappers: list[Component] = learning(
+    train_wrappers: list[kinds.Wrapper] = learning(
         [], "each {_target_: a drqv2.envs.Wrapper, ...its keys}", OFFLINE
     )
-    eval_wrappers: list[Component] = scoring([], "the same, for evaluation")
+    eval_wrappers: list[kinds.Wrapper] = scoring([], "the same, for evaluation")
     skip_diverged_episodes: Flag = operational(
         False, "end an episode whose physics diverges and go on, instead of stopping"
     )

@@ -1,15 +1,16 @@
 """Renders through cached cameras, since building one takes longer than rendering an image on a GPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from drqv2.envs.absl_logging import quiet_logging
 from drqv2.envs.contexts import free_contexts, use_context
+from drqv2.envs.interface import VIDEO_SIZE
+from drqv2.envs.scenes import Scene, draw_scenes
 from drqv2.envs.simulator import Camera, FatalError
 from drqv2.errors import UserError
-
-VIDEO_SIZE = 256
 
 
 class Cameras:
@@ -27,7 +28,16 @@ class Cameras:
             choices = ", ".join(f"{index} ({name})" for index, name in enumerate(names))
             raise UserError(f"camera={camera!r} is not one of this task's cameras: {choices}")
 
-    def render(self, camera: int | str, size: int) -> np.ndarray:
+    def render(self, camera: int | str, size: int, scenes: Sequence[Scene] = ()) -> np.ndarray:
+        def draw(size: int, **flags: bool) -> np.ndarray:
+            view = self._view(camera, size)
+            use_context(self._physics)
+            return view.render(render_flag_overrides=flags).copy()  # the camera reuses its buffer
+
+        self._view(camera, size)  # it may replace the context, in which a scene keeps textures
+        return draw_scenes(scenes, self._physics, draw, size) if scenes else draw(size)
+
+    def _view(self, camera: int | str, size: int) -> Camera:
         if (camera, size) not in self._cache:
             if size > self._physics.model.vis.global_.offwidth:
                 self._resize_framebuffer(size)
@@ -39,8 +49,7 @@ class Cameras:
                     f"MuJoCo cannot set up rendering ({error}); the usual cause is too little memory, "
                     "on the card or under ulimit -v"
                 ) from error
-        use_context(self._physics)
-        return self._cache[camera, size].render().copy()  # the camera reuses its buffer
+        return self._cache[camera, size]
 
     def _resize_framebuffer(self, size: int) -> None:
         settings = self._physics.model.vis.global_

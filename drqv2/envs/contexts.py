@@ -13,7 +13,7 @@ _MOST_PARTS = 300
 
 
 def find_parts(env: Any) -> list[Any]:
-    """Return `env` and the objects that it holds, nearest first. Its simulator and renderer are among them."""
+    """Return `env` and the objects that it holds, nearest first. They include its simulator and renderer."""
     parts = {id(env): env}
     for part in (queue := [env]):
         for each in getattr(part, "__dict__", {}).values():

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from drqv2.envs.absl_logging import quiet_logging
-from drqv2.envs.cameras import VIDEO_SIZE, Cameras
+from drqv2.envs.cameras import Cameras
 from drqv2.envs.checks import checked_action
 from drqv2.envs.contexts import use_context
-from drqv2.envs.interface import PhysicsDivergenceError, Step
+from drqv2.envs.interface import VIDEO_SIZE, PhysicsDivergenceError, Step
 from drqv2.envs.proprio import proprio_vector
+from drqv2.envs.scenes import Scene
 from drqv2.envs.simulator import PhysicsError, load_simulator
 from drqv2.envs.tasks import Task
 
@@ -40,6 +41,7 @@ class ControlEnvironment:
         self._proprio = proprio
         self._episode_frames = episode_frames
         self._frames_left = 0
+        self.scenes: list[Scene] = []  # the wrappers that take part in rendering
 
         self._random = np.random.RandomState()
         self.seed(seed)
@@ -112,10 +114,10 @@ class ControlEnvironment:
 
     def frame(self) -> np.ndarray:
         """Render the image of the agent's cameras."""
-        return np.dstack([self._cameras.render(view, self._image_size) for view in self._views])
+        return np.dstack([self._cameras.render(view, self._image_size, self.scenes) for view in self._views])
 
     def render(self, size: int = VIDEO_SIZE) -> np.ndarray:
-        return self._cameras.render(0, size)
+        return self._cameras.render(0, size, self.scenes)
 
     def state_dict(self) -> dict[str, Any]:
         algorithm, key, *position = self._random.get_state()

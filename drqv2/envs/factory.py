@@ -81,10 +81,7 @@ def _external(
     from drqv2.envs.external import environment, gym, simulators
 
     choose_renderer()
-    if factory:
-        made = factory(**kwargs)
-    else:
-        made = gym.make_gym(task_name.removeprefix(GYM), kwargs, options)
+    made = factory(**kwargs) if factory else gym.make_gym(task_name.removeprefix(GYM), kwargs, options)
     simulator = simulators.adapt(made)
     try:
         return environment.ExternalEnvironment(simulator, **options)

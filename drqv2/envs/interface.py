@@ -6,6 +6,8 @@ import numpy as np
 
 from drqv2.errors import DivergenceError
 
+VIDEO_SIZE = 256
+
 
 class PhysicsDivergenceError(DivergenceError):
     """The simulation became unstable. The episode is over, but `reset()` starts another."""

@@ -16,10 +16,13 @@ import numpy as np
 from drqv2.errors import UserError
 
 _SCALARS = (type(None), bool, int, float, str)
-_SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset, bytes)}
 _MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 _DEFAULTS = {kind.__name__: kind for kind in (int, float, list, set, dict)}
-_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")}
+_GENERATORS = {
+    name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+}
+_LEFT_OUT = ["left out"]
 _LARGEST_UNNAMED_BYTES = 2**20  # the state is copied at every episode's end
 
 
@@ -28,11 +31,13 @@ class _NotPlainError(Exception):
 
 
 def encode(value: Any, name: str) -> Any:
-    """Return what `decode` turns into a copy of `value`. Raises `UserError` about `name` if it is not plain."""
+    """Return what `decode` turns into a copy of `value`. Raises `UserError` if it is not plain."""
     try:
         return _Encoder().encode(value)
     except (_NotPlainError, RecursionError) as error:
-        raise UserError(f"{name} holds {error}, which a snapshot cannot; use numbers, text and arrays") from None
+        raise UserError(
+            f"{name} holds {error}, which a snapshot cannot; use numbers, text and arrays"
+        ) from None
 
 
 def decode(saved: Any) -> Any:
@@ -65,26 +70,35 @@ def decode(saved: Any) -> Any:
 
 
 def save_attributes(holder: Any, skipped: Iterable[str] = ()) -> dict[str, Any]:
-    """Encode each of an object's attributes that is plain and small."""
-    saved = {}
-    for name in sorted(vars(holder).keys() - set(skipped)):
+    """Encode each of an object's attributes that is plain and small, and mark the others."""
+    saved = dict.fromkeys(sorted(vars(holder).keys() - set(skipped)), _LEFT_OUT)
+    for name in saved:
         with suppress(_NotPlainError, RecursionError):
             saved[name] = _Encoder(_LARGEST_UNNAMED_BYTES, only_own=True).encode(vars(holder)[name])
     return saved
 
 
 def load_attributes(holder: Any, saved: Mapping[str, Any], skipped: Iterable[str] = ()) -> None:
-    """Undo what has happened to the attributes since `save_attributes`. Unchanged ones keep their identity."""
-    now = save_attributes(holder, skipped)
-    for name in now.keys() - saved.keys():
-        if hasattr(type(holder), name):  # it hides the class's default
-            delattr(holder, name)
-    for name in saved.keys() - set(skipped):
-        value = saved[name]
-        with suppress(RuntimeError):  # tensors do not compare
-            if name in now and now[name] == value:
-                continue
-        vars(holder)[name] = decode(value)
+    """Take back what `save_attributes` returned. Attributes that are unchanged keep their identity.
+
+    If the object has yet to build one that was left out, nothing is loaded: a flag might say that it has.
+    """
+    attributes, now = vars(holder), save_attributes(holder, skipped)
+    left_out = {name for name, value in saved.items() if _is_same(value, _LEFT_OUT)}
+    if any(attributes.get(name) is None for name in left_out):
+        return
+    for name in now.keys() - saved.keys():  # it was first set later
+        if not callable(attributes[name]):  # an outer wrapper may have replaced a method
+            del attributes[name]
+    for name in saved.keys() - left_out - set(skipped):
+        if not _is_same(now.get(name, _LEFT_OUT), saved[name]):
+            attributes[name] = decode(saved[name])
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    with suppress(RuntimeError):  # tensors do not compare
+        return bool(one == other)
+    return False
 
 
 class _Encoder:

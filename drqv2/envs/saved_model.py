@@ -22,7 +22,9 @@ class SavedModel:
                     self._copy(group, np.ndarray | int | float)
             elif any(hasattr(type(part), method) for method in ("step", "get_reward")):
                 values = getattr(part, "__dict__", {})
-                self._numbers.append((values, {k: v for k, v in values.items() if isinstance(v, int | float)}))
+                self._numbers.append(
+                    (values, {k: v for k, v in values.items() if isinstance(v, int | float)})
+                )
 
     def restore_model(self) -> None:
         for holder, name, value in self._fields:
@@ -34,7 +36,9 @@ class SavedModel:
     def restore_numbers(self) -> None:
         """Restore the floats, such as a pendulum's mass. An integer may be the handle of a live object."""
         for values, saved in self._numbers:
-            values.update({name: value for name, value in saved.items() if isinstance(values.get(name), float)})
+            values.update(
+                {name: value for name, value in saved.items() if isinstance(values.get(name), float)}
+            )
 
     def _copy(self, holder: Any, kinds: Any) -> None:
         for name in dir(holder):

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from drqv2.errors import UserError
 
@@ -114,6 +115,15 @@ def canonical_task_name(name: str) -> str:
 def is_external(task_name: str) -> bool:
     """Whether the task is Gymnasium's or the user's own, so that only starting it shows what it yields."""
     return task_name.startswith((GYM, FACTORY))
+
+
+def has_still_camera(values: Mapping[str, Any]) -> bool:
+    """Whether a config leaves one of Gymnasium's walking bodies before a camera that does not follow it."""
+    is_walking = re.match(
+        r"gym/(.*:)?(Ant|HalfCheetah|Hopper|Humanoid|Swimmer|Walker2d)", values["task_name"]
+    )
+    has_own = values["env"].get("kwargs", {}).keys() & {"camera_id", "camera_name"}
+    return bool(values.get("old_images") and is_walking and values["camera"] is None and not has_own)
 
 
 def find_task(task_name: str) -> Task:

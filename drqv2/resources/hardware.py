@@ -8,6 +8,7 @@ import torch
 
 from drqv2.config import Config
 from drqv2.envs import Renderer, choose_renderer
+from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 from drqv2.resources.devices import find_device
 from drqv2.targets import target_nodes
@@ -118,7 +119,9 @@ def _eval_workers(config: Config, spare_cores: int) -> int:
         return 0
     if config.eval_workers != "auto":
         return int(config.eval_workers)
-    return max(min(spare_cores, _MAX_EVAL_WORKERS, config.num_eval_episodes), int(is_asked_for))
+    # Two instances of a user's environment in one process may share a simulator.
+    fewest = int(is_asked_for or is_external(config.task_name))
+    return max(min(spare_cores, _MAX_EVAL_WORKERS, config.num_eval_episodes), fewest)
 
 
 def _has_bf16_convolutions() -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from drqv2.config import flatten
-from drqv2.envs.tasks import FACTORY, TASKS
+from drqv2.envs.tasks import FACTORY, TASKS, has_still_camera
 
 
 def conventions(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -17,6 +17,7 @@ def conventions(values: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **({} if task.startswith(FACTORY) else {"task": task}),  # a factory's task is only a label
         **flatten(values["env"], "env."),
+        **({"env.kwargs.camera_id": -1} if has_still_camera(values) else {}),
         **{key: values[key] for key in ("action_repeat", "frame_stack", "image_size", "proprio")},
         "camera": camera,
     }

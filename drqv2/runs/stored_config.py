@@ -10,6 +10,7 @@ import yaml
 
 from drqv2.config import flatten
 from drqv2.config.settings import SETTINGS, Invocation
+from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 from drqv2.runs.folder import RunFolder
 
@@ -21,6 +22,7 @@ _REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 def upgrade_config(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return a stored config with the settings that did not exist when it was written."""
     values = copy.deepcopy(dict(stored))
+    values.setdefault("old_images", is_external(str(values.get("task_name"))))
     for key, setting in SETTINGS.items():
         group, _, name = key.rpartition(".")
         node = values.setdefault(group, {}) if group else values

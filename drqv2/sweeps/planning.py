@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from drqv2.build.environment import check_camera
+from drqv2.build.environment_checks import check_environments
 from drqv2.build.planning import plan_run
 from drqv2.envs import choose_renderer
 from drqv2.errors import UserError
@@ -34,7 +34,7 @@ def plan_jobs(
     for job in {(job.config.task_name, repr(job.config.camera)): job for job in jobs}.values():
         with _trying(job):
             if job.config.camera is not None and _renders_here():
-                check_camera(job.config)
+                check_environments(job.config)
     pools = ("OMP_NUM_THREADS", "LP_NUM_THREADS") if pin_cpus else ()  # the second is the software renderer's
     limits = {name: os.environ.get(name, str(cpus)) for name in pools}
     plans, planned = dict[str, Plan](), []

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+from typing import ClassVar
 
 import dm_env
 import gymnasium
@@ -9,7 +10,7 @@ import numpy as np
 from dm_env import specs
 from gymnasium.spaces import Box, Discrete
 
-from drqv2.envs import Step
+from drqv2.envs import Step, Wrapper
 
 SPACES = {"box": Box(0, 10, (2,)), "discrete": Discrete(3), "unbounded": Box(-np.inf, np.inf, (2,))}
 
@@ -82,6 +83,102 @@ class OwnToy:
 
     def load_state_dict(self, state):
         pass
+
+
+class Pictures:
+    """Observes `value` everywhere in a Box, and renders grey 9."""
+
+    action_space, render_mode = SPACES["box"], "rgb_array"
+
+    def __init__(self, shape=(32, 32, 3), dtype="float32", bounds=(0, 255), value=51):
+        self.observation_space = Box(*bounds, shape, dtype)
+        self.image = np.full(shape, value, dtype)
+
+    def reset(self, *, seed):
+        return self.image, {}
+
+    def step(self, action):
+        return self.image, 0, False, True, {}
+
+    def render(self):
+        return np.full((8, 8, 3), 9, np.uint8)
+
+
+class Curriculum(gymnasium.Env):
+    """Pays more with each episode, and saves that itself."""
+
+    action_space, observation_space = SPACES["box"], Box(0, 255, (8, 8, 3), np.uint8)
+
+    def __init__(self):
+        self.level = np.zeros(1, np.int64)
+
+    def reset(self, *, seed, options=None):
+        self.level += 1
+        return np.zeros((8, 8, 3), np.uint8), {}
+
+    def step(self, action):
+        return np.zeros((8, 8, 3), np.uint8), float(self.level[0]), False, False, {}
+
+    def state_dict(self):
+        return {"level": self.level}
+
+    def load_state_dict(self, state):
+        self.level = state["level"]
+
+
+class Bonus(gymnasium.Wrapper):
+    bonus = 0
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.bonus += 100
+        return observation, reward + self.bonus, *rest
+
+
+def curriculum():
+    return Bonus(gymnasium.wrappers.TimeLimit(Curriculum(), 8))
+
+
+class OneSimulator(Toy):
+    """All instances step the same simulator, as with a library that has one global connection."""
+
+    simulator: ClassVar = {}
+
+    def __init__(self):
+        self.__dict__ = self.simulator
+        super().__init__(terminates=False)
+
+
+class OwnRenderer:
+    """Draws a textured floor with `mujoco.Renderer`, and never closes it."""
+
+    action_space = SPACES["box"]
+    XML = """<mujoco><asset><texture name="t" type="2d" builtin="checker" rgb1="1 0 0" width="8" height="8"/>
+        <material name="m" texture="t"/></asset><visual><quality shadowsize="0"/></visual>
+        <worldbody><geom type="plane" size="1 1 1" material="m"/></worldbody></mujoco>"""
+
+    def __init__(self):
+        import mujoco
+
+        self.data = mujoco.MjData(model := mujoco.MjModel.from_xml_string(self.XML))
+        mujoco.mj_forward(model, self.data)
+        self.renderer, self.itself = mujoco.Renderer(model, 16, 16), self
+
+    def reset(self, *, seed):
+        self.renderer.update_scene(self.data)
+        return self.renderer.render(), {}
+
+
+class Heavier(Wrapper):
+    """Scales the model, as if every episode began from the original."""
+
+    def begin_episode(self):
+        self.physics.model.body_mass[:] *= 2
+        self.physics.model.opt.timestep *= 0.5
+
+    def observe(self, step):
+        self.physics.model.opt.gravity[2] -= 1
+        return step
 
 
 def suite_task(domain):

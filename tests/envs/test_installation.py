@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[2]
-SHIPPED = {"drqv2": "drqv2", "replay": "replay", "cfgs": "drqv2/cfgs", "hydra_plugins": "hydra_plugins"}
+SHIPPED = {"drqv2": "drqv2", "replay": "replay", "cfgs": "drqv2/cfgs"}
 
 
 @pytest.fixture(scope="module")
@@ -22,9 +22,9 @@ def installed(tmp_path_factory):
     pytest.importorskip("setuptools", minversion="77")
     source, target = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("installed")
     for name in [*SHIPPED, "pyproject.toml", "README.md", "LICENSE"]:
-        if (ROOT / name).is_dir():
+        if name in SHIPPED:
             shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-        elif (ROOT / name).exists():
+        else:
             shutil.copy(ROOT / name, source)
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-compile"]
     subprocess.run([sys.executable, "-m", "pip", "install", *offline, "--target", target, source], check=True)
@@ -39,7 +39,7 @@ def files_under(folder):
 @pytest.mark.slow
 def test_the_wheel_holds_every_module_and_config(installed):
     for name, place in SHIPPED.items():
-        assert files_under(ROOT / name) - files_under(installed / place) == set()
+        assert files_under(ROOT / name) and files_under(ROOT / name) - files_under(installed / place) == set()
 
 
 def test_the_installed_command_finds_its_configs(installed, tmp_path):

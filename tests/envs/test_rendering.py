@@ -53,7 +53,6 @@ def needs(library):
     return pytest.mark.skipif(not ctypes.util.find_library(library), reason=f"needs lib{library}")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("backend", [pytest.param(name, marks=needs(name)) for name in ("EGL", "OSMesa")])
 @pytest.mark.slow
 def test_two_threads_render_and_exit_quietly(undecided, backend):
@@ -72,8 +71,22 @@ def test_two_threads_render_and_exit_quietly(undecided, backend):
 def test_a_backend_is_found_once_and_passed_on(undecided):
     renderer = choose_renderer()
     assert undecided["MUJOCO_GL"] == renderer.backend
-    assert renderer.name and (renderer.software or "llvmpipe" not in renderer.name)
     assert choose_renderer(cuda_device=3) is renderer
+
+
+@pytest.mark.parametrize(
+    ("name", "is_software"),
+    [
+        ("llvmpipe (LLVM 15.0.6, 256 bits)", True),
+        ("Google SwiftShader", True),
+        ("Apple Software Renderer", True),
+        ("NVIDIA A100-SXM4-40GB/PCIe/SSE2", False),
+        ("AMD Radeon RX 6800 (radeonsi, navi21, LLVM 15.0.6, DRM 3.49)", False),
+    ],
+)
+def test_software_renderers_are_told_from_cards(undecided, monkeypatch, name, is_software):
+    monkeypatch.setattr(rendering, "_probe", lambda *_: {"name": name})
+    assert choose_renderer().software is is_software
 
 
 @needs("OSMesa")

@@ -15,6 +15,8 @@ from drqv2.sweeps.job import Job
 class Witness(Wrapper):
     """Notes each attempt in the job's folder. UPSETS maps seeds to what befalls their first, part-way in."""
 
+    unsaved_attributes = ("steps", "upset", "folder")
+
     def __init__(self, env):
         super().__init__(env)
         self.steps, self.upset = 0, None

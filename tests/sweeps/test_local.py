@@ -184,6 +184,8 @@ def test_nothing_starts_if_anything_is_wrong(tmp_path, overrides, cause):
 @pytest.mark.slow
 def test_a_camera_is_checked_once_for_each_task(tmp_path, monkeypatch):
     checked = []
-    monkeypatch.setattr(planning, "check_camera", lambda run: checked.append((run.task_name, run.camera)))
+    monkeypatch.setattr(
+        planning, "check_environments", lambda run: checked.append((run.task_name, run.camera))
+    )
     sweep(tmp_path, "task_name=cheetah_run,walker_run", "camera=0,1", "nstep=1,2", "dry_run=true")
     assert checked == [(task, camera) for task in ("cheetah_run", "walker_run") for camera in (0, 1)]

@@ -29,6 +29,7 @@ class Mishap(Wrapper):
     It is not in the config, so the run can be resumed without it."""
 
     variable = "MISHAP"
+    unsaved_attributes = ("what", "countdown", "hoard")
 
     def __init__(self, env):
         super().__init__(env)

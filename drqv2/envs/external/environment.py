@@ -44,7 +44,9 @@ class ExternalEnvironment:
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._success: float | None = None
         self.is_exposed = False
-        self.action_bounds = tuple(each.astype(np.float32).ravel() for each in (simulator.low, simulator.high))
+        self.action_bounds = tuple(
+            each.astype(np.float32).ravel() for each in (simulator.low, simulator.high)
+        )
         self.action_shape: tuple[int, ...] = (simulator.low.size,)
         self.frame_shape: tuple[int, ...] = (image_size, image_size, 3 * len(self._views))
 
@@ -54,9 +56,8 @@ class ExternalEnvironment:
         self._bounds = simulator.bounds() if self._image_names else {}
         self._observe(0.0, 1.0, 0)
         simulator.find_renderers()
-        has_moved = not old_images and camera in (None, RENDER) and simulator.follow_body(self._outcome)
-        first_view = self._image_name(self._views[0])
-        self.had_other_images = bool(has_moved or (first_view and not is_image(self._outcome.observations[first_view])))
+        if not old_images and camera in (None, RENDER):
+            simulator.follow_body(self._outcome)
         self.episode_frames = episode_frames or simulator.time_limit or self._find_time_limit()
         self.seed(seed)
 

@@ -66,7 +66,9 @@ def make_gym(env_id: str, kwargs: Mapping[str, Any], settings: Mapping[str, Any]
     try:
         env = gymnasium.make(env_id, **options)
         observations = named(env.observation_space.sample())
-        has_image = find_images(observations, settings["old_images"]) and RENDER not in np.ravel(camera).tolist()
+        has_image = (
+            find_images(observations, settings["old_images"]) and RENDER not in np.ravel(camera).tolist()
+        )
         if not (has_image or env.render_mode) and "rgb_array" in env.metadata.get("render_modes", ()):
             env.close()
             options["render_mode"] = "rgb_array"

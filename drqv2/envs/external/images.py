@@ -60,7 +60,7 @@ def as_bytes(name: str, value: Any, bounds: tuple[float, float] | None, is_first
     is_too_dark = is_first and high == 255 and scaled.max() == 1  # it seems to run from 0 to 1
     if is_too_dark or not 0 <= scaled.min() <= scaled.max() <= 255:
         raise UserError(
-            f"{found}, and runs from {image.min():g} to {image.max():g} where its space says {low:g} to {high:g}"
+            f"{found}, and runs from {image.min():g} to {image.max():g}, but declares {low:g} to {high:g}"
         )
     return scaled.astype(np.uint8)
 

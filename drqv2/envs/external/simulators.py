@@ -63,9 +63,8 @@ class Simulator:
         """The lowest and the highest value of each observation that declares them."""
         return {}
 
-    def follow_body(self, first: Outcome) -> bool:
-        """Have the default camera follow a body that walks away. Returns whether that changed it."""
-        return False
+    def follow_body(self, first: Outcome) -> None:
+        """Have the default camera follow a body that walks away. Call it after the first image."""
 
     def state_dict(self) -> list[Any]:
         """The state of each layer: its own `state_dict`, or the plain attributes of a user's wrapper."""
@@ -165,7 +164,10 @@ class GymnasiumSimulator(Simulator):
         names = self._camera_names()
         if camera not in (*names, *range(len(names))):
             return None
-        own, self._mujoco.camera_id = self._mujoco.camera_id, names.index(camera) if camera in names else camera
+        own, self._mujoco.camera_id = (
+            self._mujoco.camera_id,
+            names.index(camera) if camera in names else camera,
+        )
         image = self.env.render()
         self._mujoco.camera_id = own
         return image
@@ -173,24 +175,22 @@ class GymnasiumSimulator(Simulator):
     def bounds(self) -> dict[str, tuple[float, float]]:
         return _bounds(getattr(self.env, "observation_space", None), "low", "high")
 
-    def follow_body(self, first: Outcome) -> bool:
+    def follow_body(self, first: Outcome) -> None:
         renderer, task = self._mujoco, getattr(self.env, "unwrapped", self.env)
         if not (renderer and renderer.viewer and renderer.camera_id == -1):
-            return False
-        # MuJoCo's tasks keep the arguments that they were made with.
-        arguments = getattr(task, "_ezpickle_kwargs", {}) | getattr(getattr(task, "spec", None), "kwargs", {})
-        view = arguments.get("default_camera_config") or {}
-        if view is getattr(inspect.getmodule(type(task)), "DEFAULT_CAMERA_CONFIG", None):
-            view = {}
+            return
+        view = renderer.default_cam_config or {}
+        modules = map(inspect.getmodule, type(task).__mro__)
+        if any(view is getattr(module, "DEFAULT_CAMERA_CONFIG", None) for module in modules):
+            view = {}  # the user did not choose it
         if getattr(task, "camera_id", None) is not None or "lookat" in view:
-            return False
+            return
         has_camera = "track" in self._camera_names()
         if has_camera and not view:
             renderer.camera_id = self._camera_names().index("track")
         elif has_camera or "x_position" in first.info:
             renderer.camera_id = None  # Gymnasium then leaves the camera's type alone
             renderer.viewer.cam.type, renderer.viewer.cam.trackbodyid = _TRACKING_CAMERA, 1
-        return renderer.camera_id != -1
 
     def _camera_names(self) -> list[Any]:
         return [self._mujoco.model.camera(index).name for index in range(self._mujoco.model.ncam)]
