@@ -91,7 +91,7 @@ def _play(file: str, size: int, start: float) -> Clip:
     while True:
         frames = 0
         crop = f"crop='min(iw,ih)':'min(iw,ih)',scale={size}:{size}:flags=area+bitexact+accurate_rnd"
-        output = ["-vf", crop, "-vsync", "passthrough", "-pix_fmt", "rgb24", "-f", "rawvideo", "-"]
+        output = ["-vf", f"setpts=PTS-STARTPTS,{crop}", "-pix_fmt", "rgb24", "-f", "rawvideo", "-"]
         with _ffmpeg(
             file, ["-ss", f"{seconds:.3f}"] if seconds else [], output, subprocess.DEVNULL
         ) as process:

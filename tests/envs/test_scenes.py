@@ -37,7 +37,7 @@ def changed(one, other):
 
 def config(*overrides):
     return Config.from_values(
-        compose(["task=cartpole_balance", "image_size=32", "episode_frames=4", *overrides])
+        compose(["task=cartpole_balance", "image_size=32", "episode_frames=4", "nstep=1", *overrides])
     )
 
 
