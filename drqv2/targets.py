@@ -51,8 +51,8 @@ def with_code_folders(values: Mapping[str, Any]) -> dict[str, Any]:
     for module in sorted({name.partition(".")[0] for name in names} - {"", *_KEPT_MODULES}):
         if spec := PathFinder.find_spec(module, search):
             # A namespace package has no origin, and may be spread over several folders.
-            for path in spec.submodule_search_locations or [spec.origin]:
-                folder = str(Path(str(path)).parent)
+            for path in spec.submodule_search_locations or [str(spec.origin)]:
+                folder = str(Path(path).parent)
                 if folder not in folders and not folder.startswith(installed):
                     folders = [*folders, folder]
     return {**values, "import_paths": folders}
