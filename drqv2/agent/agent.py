@@ -133,7 +133,10 @@ class DrQV2Agent(nn.Module):
             return h, self._joined(self.encode(batch.next_obs), batch.extras.get("next_proprio"))
 
     def encode(self, obs: Tensor) -> Tensor:
-        return self.apply_encoder(for_each_view(self.augmentation, obs, self.views))
+        return self.apply_encoder(self.apply_augmentation(obs))
+
+    def apply_augmentation(self, obs: Tensor) -> Tensor:
+        return for_each_view(self.augmentation, obs, self.views)
 
     def apply_encoder(self, images: Tensor) -> Tensor:
         return self.encoder(images)

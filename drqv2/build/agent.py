@@ -2,15 +2,20 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
+import numpy as np
+import torch
 from torch import nn
 
 from drqv2 import targets
 from drqv2.accelerate.wrapper import Accelerated, Mode, accelerated, move_to_device
 from drqv2.agent import Agent, DrQV2Agent
+from drqv2.agent.strong_augmentation import RandomOverlay
 from drqv2.build.environment import env_spec
 from drqv2.config import Config
+from drqv2.envs.backgrounds import find_clips, play_clip
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
 from drqv2.runs.weights import find_part, load_initial_weights
@@ -67,6 +72,8 @@ def make_learner(config: Config, hardware: Hardware, state: Mapping[str, Any] | 
         parts = load_initial_weights(agent, config)
         if isinstance(agent, DrQV2Agent):
             agent.after_init_from(parts)
+    if state is None:
+        _read_overlays(agent, config.seed)
     for name in config.freeze:
         find_part(agent, name, "freeze").requires_grad_(False).eval()
 
@@ -76,6 +83,21 @@ def make_learner(config: Config, hardware: Hardware, state: Mapping[str, Any] | 
     elif mode in ("capture", "auto") and hasattr(agent, "capture_steps"):
         agent.capture_steps()
     return agent
+
+
+def _read_overlays(agent: Agent, seed: int) -> None:
+    """Fill each overlay with images drawn from its folder. A video gives one from anywhere in it."""
+    for folder, photos in _overlays(agent):
+        files, random = find_clips(folder), np.random.default_rng(seed)
+        for photo in photos:
+            with closing(play_clip(files, random, len(photo))) as clip:
+                photo.copy_(torch.tensor(next(clip)))
+
+
+def _overlays(agent: Agent) -> list[tuple[str, torch.Tensor]]:
+    modules = agent.modules() if isinstance(agent, nn.Module) else []
+    overlays = [each for each in modules if isinstance(each, RandomOverlay)]
+    return [(each.folder, each.photos) for each in overlays if each.folder is not None]
 
 
 def _graph_mode(config: Config, hardware: Hardware) -> Mode:
@@ -107,6 +129,8 @@ def checked_agent(config: Config, check_init: bool) -> Agent:
             raise UserError(f"freeze names {name}, which no gradient moves; a target follows its network")
     if check_init and config.init_from:
         load_initial_weights(agent, config, check_only=True)
+    for folder, _ in _overlays(agent) if check_init else []:
+        find_clips(folder)
     return agent
 
 

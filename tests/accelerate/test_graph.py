@@ -9,13 +9,14 @@ from torch import nn
 
 from drqv2.accelerate import capture
 from drqv2.accelerate.wrapper import ACTING, UPDATE, accelerated, move_to_device
-from drqv2.agent import Adam, DrMAgent, DrQV2Agent, Encoder, act_all
+from drqv2.agent import Adam, DrMAgent, DrQBCAgent, DrQV2Agent, Encoder, SADAAgent, SVEAAgent, act_all
 from tests.accelerate.changing import CHANGES, FillsABuffer, changing
 from tests.agent.small import random_batch, small_agent, train
 
 pytestmark = pytest.mark.slow
 
 ENCODER = partial(Encoder, channels=2, layers=1)
+ALL_STRONG = {"strong_augmentation": ["conv", "overlay", "rotate", "shift"]}
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +78,15 @@ class LoadsAState(DrQV2Agent):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(
-    ("cls", "settings"), [(ReadsExtras, {}), (LoadsAState, {}), (DrMAgent, {"perturb_every_steps": 2})]
+    ("cls", "settings"),
+    [
+        (ReadsExtras, {}),
+        (LoadsAState, {}),
+        (DrMAgent, {"perturb_every_steps": 2}),
+        (DrQBCAgent, {}),
+        (SADAAgent, ALL_STRONG),
+        (SVEAAgent, {"strong_augmentation": "overlay", "overlay_images": "photos"}),
+    ],
 )
 def test_known_code_is_recorded_once_and_gives_the_eager_bits(cls, settings, caplog, monkeypatch):
     recordings, record = [], capture.record

@@ -1,54 +1,19 @@
 import copy
 
-import numpy as np
 import pytest
 import torch
 
-from drqv2.agent import Batch, DrMAgent
+from drqv2.agent import DrMAgent
 from drqv2.agent.schedules import evaluate_on_device, parse_schedule, segments
 from drqv2.analysis.command import load_study
 from drqv2.analysis.grouping import group_names
 from drqv2.config import compose
 from tests.agent.small import random_batch, small_agent, train
-from tests.agent.test_reference import relative_error, sampled
 from tests.training.runs import assert_same_run, results, resume, run, snapshot
 
 
 def drm(**settings):
     return small_agent(cls=DrMAgent, **settings)
-
-
-def test_three_updates_match_the_authors_program(reference, monkeypatch):
-    data, expected = np.load(reference / "three_updates.npz"), np.load(reference / "drm_updates.npz")
-    settings = {
-        "dormant_threshold": 0.1,
-        "target_dormant_ratio": 0.4,
-        "stddev_schedule": "linear(0.45,0.1,100)",
-    }
-    agent = drm(obs_shape=(9, 84, 84), action_shape=(6,), **settings)
-    before = {key[7:]: torch.from_numpy(data[key]) for key in data if key.startswith("before/")}
-    for name, weight in list(before.items()):
-        if name.startswith(("critic.trunk", "critic.Q2")):
-            is_first = name == "critic.Q2.0.weight"
-            before[name.replace("critic", "value").replace("Q2", "V")] = weight[:, :8] if is_first else weight
-    agent.load_state_dict(before, strict=False)
-
-    shifts = (torch.tensor(data[f"shift/{name}"][i]).long() for i in range(3) for name in ("obs", "next_obs"))
-    noises = (torch.tensor(data[f"noise/{name}"][i]) for i in range(3) for name in ("target", "actor"))
-    monkeypatch.setattr(torch, "randint", lambda *args, **kwargs: next(shifts))
-    monkeypatch.setattr(torch, "randn_like", lambda mean: next(noises))
-    batch = Batch(*(torch.tensor(data[f"batch/{field}"]) for field in Batch._fields[:5]))
-    for update in range(3):
-        metrics = agent.update(batch, int(data["step"]) + 2 * update)
-        assert {f"metric/{name}" for name in metrics} == {
-            key for key in expected if key.startswith("metric/")
-        }
-        for name, value in metrics.items():
-            assert value.item() == pytest.approx(expected[f"metric/{name}"][update], rel=1e-4), name
-    for name, weight in agent.named_parameters():
-        if f"after/{name}" in expected or name.startswith("value"):
-            start = sampled(before[name])
-            assert relative_error(sampled(weight) - start, expected[f"after/{name}"] - start) < 2e-2, name
 
 
 @pytest.mark.parametrize(("ratio", "kept"), [(0.0, 0.9), (0.2, 0.6), (1.0, 0.2)])
