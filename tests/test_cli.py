@@ -28,7 +28,7 @@ def test_help_loads_neither_gl_nor_torch(script):
         ("camera=nowhere", "not one of this task's cameras"),
         ("agent._target_=nowhere.Agent", "cannot import _target_ nowhere.Agent"),
         ("agent._target_=os.system", "does not name a class"),
-        ("+agent.encoder.depth=3", "unexpected keyword argument 'depth'"),
+        ("+agent.encoder.depth=3", "no setting agent.encoder.depth"),
         ("train_wrappers=[{_target_:subprocess.Popen}]", "has no state_dict"),
         ("replay.extra_fields=[qpos]", "there are only ['physics_state']"),
         ("replay.memory_gb=1e-6", "too small for the index and one episode"),

@@ -2,17 +2,18 @@
 
 import copy
 import logging
+import random
 import textwrap
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from drqv2.accelerate import capture
 from drqv2.accelerate.capture import Replay, Tensors, Trial
-from drqv2.accelerate.host_random import watching_host_draws
 from drqv2.accelerate.safety import host_data, unknown_code
 from drqv2.accelerate.watch import Watch
 from drqv2.agent import Batch, DrQV2Agent
@@ -101,10 +102,8 @@ class Graph:
 
     def _checked_graph(self, run: Replay) -> Replay:
         with self._undone():
-            cpu_generator = torch.get_rng_state()
-            with watching_host_draws() as has_drawn:
-                eager = self._trial(run, is_eager=True)
-            if has_drawn() or (self.device.type == "cuda" and not cpu_generator.equal(torch.get_rng_state())):
+            before, eager = self._host_generators(), self._trial(run, is_eager=True)
+            if self._host_generators() != before:
                 raise GraphError("it draws random numbers on the host, which a graph would not draw again")
         with self._undone():
             replay = (
@@ -127,10 +126,18 @@ class Graph:
         generator = torch.cuda if self.device.type == "cuda" else torch
         return Trial(outputs[0], copy.deepcopy(self.agent.state_dict()), generator.get_rng_state())
 
+    def _host_generators(self) -> tuple[Any, ...]:
+        """The state of the global generators that are not the device's own."""
+        _, key, *position = np.random.get_state()
+        cpu = torch.get_rng_state().tolist() if self.device.type == "cuda" else None
+        return random.getstate(), list(key), position, cpu
+
     @contextmanager
     def _undone(self) -> Iterator[None]:
         cards = [self.device] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(cards), watching_host_draws(undo=True), self._watch.undoing():
+        with ExitStack() as undo, torch.random.fork_rng(cards), self._watch.undoing():
+            undo.callback(random.setstate, random.getstate())
+            undo.callback(np.random.set_state, np.random.get_state())
             yield
 
 

@@ -16,7 +16,7 @@ from drqv2.agent.interface import IMPORTANCE_WEIGHT, TD_ERROR, Batch
 from drqv2.agent.networks import Actor, Critic, Encoder, evaluating
 from drqv2.agent.noise import entropy, log_probability, noisy
 from drqv2.agent.optimizer import Adam, call_frozen, minimize
-from drqv2.agent.schedules import parse_schedule
+from drqv2.schedules import parse_schedule
 from drqv2.validation import Flag, Fraction, LayerWidth, Natural, NotNegative, Positive, checks_arguments
 
 Metrics = dict[str, Tensor]

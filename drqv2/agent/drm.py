@@ -11,8 +11,8 @@ from drqv2.agent.agent import DrQV2Agent, Metrics, summarise
 from drqv2.agent.interface import Batch
 from drqv2.agent.networks import init_orthogonal, mlp, trunk
 from drqv2.agent.optimizer import Adam, minimize, trained_weights
-from drqv2.agent.schedules import Periodic, evaluate_on_device, segments
 from drqv2.errors import UserError
+from drqv2.schedules import Periodic, evaluate_on_device, segments
 from drqv2.validation import Count, NotNegative, Share, checks_arguments
 
 

@@ -50,12 +50,7 @@ def make_agent(config: Config, device: str, precision: str | None = None) -> Age
     _refuse_unknown_keys(node)
     if precision and issubclass(agent_class, DrQV2Agent):
         agent_class = accelerated(agent_class, precision)
-    try:
-        agent = targets.factory(node, agent_class)()
-    except TypeError as error:  # a subclass passes the keys that it does not know on to its parent
-        if unknown := [key for key in node if f"unexpected keyword argument '{key}'" in str(error)]:
-            raise UserError(f"{node['_target_']} has no setting agent.{unknown[0]}") from error
-        raise
+    agent = targets.factory(node, agent_class)()
     if "device" in node and isinstance(agent, nn.Module):
         move_to_device(agent, device)
     return agent

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from drqv2.agent import Agent
-from drqv2.agent.schedules import parse_schedule
 from drqv2.build.agent import make_learner
 from drqv2.build.collector import make_collector, start_environments
 from drqv2.build.run import Run
@@ -25,6 +24,7 @@ from drqv2.loggers.logger import Logger
 from drqv2.loggers.memory_columns import MemoryColumns
 from drqv2.resources.randomness import seed_run, set_random_state
 from drqv2.resources.stopping import StopCheck, StopSignals
+from drqv2.schedules import parse_schedule
 from drqv2.training.checkpoints import Checkpoints
 from drqv2.training.collector import Collector, OfflineCollector
 from drqv2.training.env_process import EnvProcess

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from drqv2.agent.schedules import segments
 from drqv2.envs.scenes import SCENES, has_folder
 from drqv2.errors import UserError
+from drqv2.schedules import segments
 from drqv2.validation import (
     LOWER_CASE,
     AbsolutePath,

@@ -89,6 +89,11 @@ def reload_optimiser(agent):
     agent.critic_opt.load_state_dict(agent.critic_opt.state_dict())
 
 
+def clip_gradients(agent):
+    weights = list(agent.critic.parameters())
+    agent.critic_opt.register_step_pre_hook(lambda *_: torch.nn.utils.clip_grad_value_(weights, 1e-3))
+
+
 def same(value):
     return value
 
@@ -112,5 +117,6 @@ CHANGES = {
     "replaced network": lambda: changing(change=replace_actor),
     "learning rate": lambda: changing(change=lambda a: a.critic_opt.param_groups[0].update(lr=0.1)),
     "frozen network": lambda: changing(change=lambda a: a.encoder.requires_grad_(False)),
+    "step hook": lambda: changing(change=clip_gradients),
     "hook": lambda: changing(change=lambda a: a.actor.register_forward_hook(lambda _, __, mean: mean / 2)),
 }

@@ -42,6 +42,7 @@ def graphs_of(agent, mode):
 
 def play(cls, mode, device="cuda", steps=5, acts=False, **settings):
     """The agent's graphs, and all that came of its updates: their outputs, its state and the next draw."""
+    np.random.seed(0)
     agent = small_agent(
         cls=cls if mode == "eager" else accelerated(cls), device=device, encoder=ENCODER, **settings
     )
@@ -125,6 +126,7 @@ def test_a_captured_update_follows_a_change(case):
         "rebound tensor",
         "reloaded optimiser",
         "replaced network",
+        "step hook",
     ],
 )
 def test_a_compiled_update_follows_a_change(case, compiled_graphs, caplog):
@@ -210,6 +212,7 @@ class UsesTorchsAdam(DrQV2Agent):
             "held is not a tensor on",
         ),
         (changing(None, lambda _: torch.rand(()), lambda _: None), "random numbers on the host"),
+        (changing(None, lambda _: np.random.rand(), lambda _: None), "random numbers on the host"),
         (
             changing(lambda _: np.random.default_rng(0), lambda rng: rng.random(), lambda _: None),
             "held is a random generator",

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from drqv2.agent import DrMAgent
-from drqv2.agent.schedules import evaluate_on_device, parse_schedule, segments
 from drqv2.analysis.command import load_study
 from drqv2.analysis.grouping import group_names
 from drqv2.config import compose
+from drqv2.schedules import evaluate_on_device, parse_schedule, segments
 from tests.agent.small import random_batch, small_agent, train
 from tests.training.runs import assert_same_run, results, resume, run, snapshot
 
@@ -49,7 +49,7 @@ def perturbed_steps(agent, steps):
     [
         (3, range(21, 110, 3), [21, 42, 60, 81, 102]),
         (2, range(50, 90, 2), [60, 80]),  # those of steps 20 and 40 came before any learning
-        (0.25, sorted(4 * list(range(45))), [20, 40]),
+        (0.25, sorted(4 * list(range(18, 42))), [20, 40]),
         (1, [16, 16, 24, 24, 32, 40, 40], [24, 40]),  # as with eight environments
     ],
 )

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from drqv2.agent.schedules import parse_schedule
 from drqv2.errors import UserError
+from drqv2.schedules import parse_schedule
 
 
 @pytest.mark.parametrize(
@@ -32,5 +32,5 @@ def test_bad_schedules_are_named(spec):
 
 
 def test_parsing_needs_no_torch():
-    code = "import sys, drqv2.agent.schedules; sys.exit('torch' in sys.modules)"
+    code = "import sys, drqv2.schedules; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from drqv2 import DrQV2Agent, cli
+
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ["--config-dir", str(ROOT / "examples" / "auxiliary_loss"), "--config-name", "state_prediction"]
 TINY = [
@@ -27,23 +29,18 @@ TINY = [
     "save_train_video=false",
     "use_tb=false",
 ]
-TERMINATE_AT_STEP_44 = """
-import signal
-from drqv2.agent import DrQV2Agent
-update = DrQV2Agent.update
-def update_or_terminate(agent, batch, step):
+
+
+def run(command, *arguments, exit_code=0):
+    with pytest.raises(SystemExit) as end:
+        getattr(cli, command)(arguments)
+    assert end.value.code == exit_code
+
+
+def update_or_terminate(agent, batch, step, update=DrQV2Agent.update):
     if step == 44:
         signal.raise_signal(signal.SIGTERM)
     return update(agent, batch, step)
-DrQV2Agent.update = update_or_terminate
-"""
-
-
-def run(command, *arguments, cwd, prelude="", exit_code=0):
-    code = f"{prelude}\nfrom drqv2 import cli\ncli.{command}()"
-    done = subprocess.run([sys.executable, "-c", code, *arguments], cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == exit_code, done.stderr
-    return done.stdout
 
 
 def columns(path, *names):
@@ -52,27 +49,31 @@ def columns(path, *names):
 
 
 @pytest.mark.slow
-def test_it_trains_resumes_exactly_evaluates_and_is_reported_against_the_baseline(tmp_path):
+def test_it_trains_resumes_exactly_evaluates_and_is_reported_against_the_baseline(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     whole, stopped = tmp_path / "runs" / "idea", tmp_path / "stopped"
-    run("train", *EXAMPLE, *TINY, "experiment=idea", "hydra.run.dir=runs/idea", cwd=tmp_path)
+    run("train", *EXAMPLE, *TINY, "experiment=idea", "hydra.run.dir=runs/idea")
     losses = [float(loss) for (loss,) in columns(whole / "train.csv", "state_loss")]
     assert losses[-1] < losses[0]
 
     arguments = [*EXAMPLE, *TINY, "experiment=idea", "hydra.run.dir=stopped"]
-    run("train", *arguments, cwd=tmp_path, prelude=TERMINATE_AT_STEP_44, exit_code=128 + signal.SIGTERM)
+    with monkeypatch.context() as patch:
+        patch.setattr(DrQV2Agent, "update", update_or_terminate)
+        run("train", *arguments, exit_code=128 + signal.SIGTERM)
     assert 0 < len(columns(stopped / "train.csv", "frame")) < len(losses)
-    run("train", "resume=stopped", cwd=tmp_path)
+    # A new process has only the run's record of where the example's code is.
+    subprocess.run([sys.executable, ROOT / "train.py", "resume=stopped"], check=True)
     logged = "frame", "episode_reward", "critic_loss", "actor_loss", "state_loss"
     assert columns(stopped / "train.csv", *logged) == columns(whole / "train.csv", *logged)
     expected, actual = (torch.load(folder / "snapshot.pt")["agent"] for folder in (whole, stopped))
     assert expected["predictor_opt.steps"] == 20
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
-    run("evaluate", "snapshot=stopped", "episodes=2", "out=scores.csv", cwd=tmp_path)
+    run("evaluate", "snapshot=stopped", "episodes=2", "out=scores.csv")
     assert columns(tmp_path / "scores.csv", "frame", "episode") == [("120", "0"), ("120", "1")]
 
-    run("train", *TINY, "experiment=baseline", "hydra.run.dir=runs/baseline", cwd=tmp_path)
-    run("report", "runs", "--baseline", "baseline", "--frames", "120", cwd=tmp_path)
+    run("train", *TINY, "experiment=baseline", "hydra.run.dir=runs/baseline")
+    run("report", "runs", "--baseline", "baseline", "--frames", "120")
     rows = columns(tmp_path / "report" / "aggregate.csv", "group", "changes_from_paper", "difference")
     groups = {group: (changes, difference) for group, changes, difference in rows}
     assert groups.keys() == {"baseline", "idea"}

@@ -58,7 +58,7 @@ def test_upstreams_snapshot_is_a_source(reference, tmp_path):
         (["init_parts=[decoder]"], "init_parts names decoder, but the agent's parts are encoder, actor"),
         (["freeze=[decoder]"], "freeze names decoder"),
         (["freeze=[critic_target]"], "critic_target, which no gradient moves"),
-        (["agent=drm", "+agent.foo=1"], "has no setting agent.foo"),
+        (["agent=drm", "+agent.foo=1"], "no setting agent.foo"),
         (["init_from=null", "init_parts=[encoder]"], "init_parts.* has no effect"),
         (["init_from=nowhere.pt"], "nowhere.pt: No such file"),
     ],

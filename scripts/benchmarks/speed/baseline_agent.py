@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from drqv2.agent import Actor, Critic, Encoder, linear
 from drqv2.agent.noise import noisy
-from drqv2.agent.schedules import parse_schedule
+from drqv2.schedules import parse_schedule
 
 PAD = 4
 
