@@ -22,6 +22,7 @@ from drqv2.runs.weights import find_part, load_initial_weights
 from drqv2.validation import Positive, check, nearest
 
 _METHODS = ("state_dict", "act", "update", "load_state_dict", "policy_state_dict", "load_policy_state_dict")
+_NOT_SETTINGS = {"obs_shape", "action_shape", "views", "proprio_dim", "settings"}
 
 
 def make_agent(config: Config, device: str, precision: str | None = None) -> Agent:
@@ -29,6 +30,8 @@ def make_agent(config: Config, device: str, precision: str | None = None) -> Age
     targets.extend_import_path(config.import_paths)
     agent_class, spec = targets.find_class(config.agent["_target_"], _METHODS), env_spec(config)
     node: dict[str, Any] = dict(config.agent)
+    if given := sorted(node.keys() & {"obs_shape", "action_shape"}):
+        raise UserError(f"agent.{given[0]} follows from the task and its images, and cannot be set")
     node.update(obs_shape=spec.obs_shape(config.frame_stack), action_shape=spec.action_shape)
     if "device" in node:
         node["device"] = device
@@ -134,7 +137,7 @@ def _refuse_unknown_keys(agent_node: Mapping[str, Any]) -> None:
     for path, node in targets.target_nodes(agent_node, "agent"):
         if str(node["_target_"]).startswith("drqv2."):
             classes = set(targets.find_class(node["_target_"]).__mro__) - set(nn.Module.__mro__)
-            known = sorted({key for each in classes for key in inspect.signature(each).parameters})
+            known = {key for each in classes for key in inspect.signature(each).parameters}
             if unknown := [key for key in node if key not in (*known, "_target_", "_partial_")]:
-                hint = nearest(unknown[0], known, f"{path}.")
+                hint = nearest(unknown[0], sorted(known - _NOT_SETTINGS), f"{path}.")
                 raise UserError(f"there is no setting {path}.{unknown[0]}; try {hint}")

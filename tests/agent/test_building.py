@@ -47,6 +47,7 @@ def test_a_good_policy_is_kept_from_the_first_step(straight, name):
         ("agent=drm agent.expectile=2", "agent.expectile must be"),
         ("agent=drqbc agent.bc_weight=-1", "agent.bc_weight must be"),
         ("agent=sada +agent.bc_weight=1", "no setting agent.bc_weight"),
+        ("+agent.obs_shape=[9,8,8]", "agent.obs_shape follows from the task"),
         ("+agent.encoder.chanels=8", "try agent.encoder.channels"),
         ("agent=svea agent.overlay_images=photos", "only if agent.strong_augmentation has overlay"),
         ("agent=svea agent.strong_augmentation=overlay agent.overlay_images=absent", "absent does not exist"),
