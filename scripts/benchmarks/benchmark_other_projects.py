@@ -1,4 +1,4 @@
-"""The figures of docs/other-projects.md. Real frames are recorded once and replayed to fill the buffers.
+"""The replay under Stable-Baselines3. Real frames are recorded once and replayed to fill the buffers.
 
 python scripts/benchmarks/benchmark_other_projects.py fill walker   # memory at full capacity
 python scripts/benchmarks/benchmark_other_projects.py growing       # memory while episodes lengthen

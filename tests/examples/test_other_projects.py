@@ -1,4 +1,4 @@
-"""The examples of docs/other-projects.md, on their real environments."""
+"""The examples of docs/replay.md, on their real environments."""
 
 import subprocess
 import sys
