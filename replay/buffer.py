@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Self
 
@@ -62,7 +62,7 @@ class ReplayBuffer:
             )
         store = Store(layout)
         encoder = Encoder(store.references, s.compression_level) if s.compresses else None
-        episodes = [OpenEpisode(env, store.staging, encoder, s.codec == "raw") for env in range(s.num_envs)]
+        episodes = [OpenEpisode(env, store.staging, encoder) for env in range(s.num_envs)]
         self._open_parts: _Parts | None = _Parts(store, Loader(store), encoder, episodes)
 
     @uninterrupted
@@ -195,7 +195,7 @@ class ReplayBuffer:
         rows, held = np.asarray(rows), self.held_rows
         if rows.size and (rows.dtype.kind not in "iu" or rows.min() < held.start or rows.max() >= held.stop):
             raise IndexError(f"rows must be whole numbers in {held}, the rows now held")
-        images = self._parts.store.images(rows.astype(np.int64).reshape(-1))
+        images = self._parts.store.ring.images(rows.astype(np.int64).reshape(-1))
         return images.reshape(*rows.shape, *self.settings.frame_shape)
 
     def __len__(self) -> int:
@@ -203,6 +203,11 @@ class ReplayBuffer:
 
     def stats(self) -> Stats:
         return self._parts.store.stats()
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether the budget has made transitions leave early since the buffer was made or restored."""
+        return self._parts.store.ring.overflowed
 
     @property
     def layout(self) -> Layout:
@@ -228,13 +233,6 @@ class ReplayBuffer:
         """Raise `WorkerError` if a worker has died. `start_episode` and `sample` do so too."""
         for worker in self._parts.loader.pool.workers:
             worker.check()
-
-    def while_waiting(self, check: Callable[[], object]) -> None:
-        """Call `check` ten times a second during any wait for a worker, so that it can raise to end the wait.
-
-        The buffer stays whole. `checkpoint`, `sync` and `close` never wait for a worker's answer.
-        """
-        self._parts.loader.pool.while_waiting = check
 
     def checkpoint(self) -> Checkpoint:
         """Plain values that `restore` turns back into the present contents. Open episodes are not in it."""
@@ -318,13 +316,13 @@ class ReplayBuffer:
 
     def _commit(self, episode: OpenEpisode) -> None:
         store, loader, *_ = self._parts
-        had_overflowed = store.ring.overflowed
+        had_overflowed = self.overflowed
         self._renew_reference()
         loader.discard_prefetch()
         store.append(episode.run())
         episode.clear()
         loader.prefetch()
-        if store.ring.overflowed and not had_overflowed:
+        if self.overflowed and not had_overflowed:
             held = f"{len(self):,} of {self.settings.capacity:,} transitions"
             cure = f"memory_bytes={self.stats().needed_bytes:_} would hold them all"
             message = f"the replay is full at {held}, so the oldest leave early: {cure}"

@@ -130,7 +130,6 @@ def _load_demos(run: Run) -> ReplayBuffer:
 
 def _on_device(run: Run, buffer: ReplayBuffer, check_stop: StopCheck, stack: ExitStack) -> DeviceReplay:
     stack.callback(buffer.close)
-    buffer.while_waiting(check_stop.signals.check)
     check_stop.checks.append(buffer.check_workers)
     plan, device = run.plan, run.hardware.device
     replay = DeviceReplay(buffer, device, cache=plan.device_cache, fallback_workers=plan.decode_workers)

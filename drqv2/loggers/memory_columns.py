@@ -55,9 +55,9 @@ class MemoryColumns:
 
     def shrunken_warning(self) -> str | None:
         """A message the first time that the replay's bytes run out before its transitions do."""
-        if self._was_shrunken or not (stats := self.buffer.stats()).overflowed:
+        if self._was_shrunken or not self.buffer.overflowed:
             return None
-        self._was_shrunken = True
+        self._was_shrunken, stats = True, self.buffer.stats()
         return (
             f"the replay is full at {stats.transitions:,} of {self.buffer.settings.capacity:,} transitions, "
             f"so the oldest episodes leave early; replay.memory_gb={at_least_gb(stats.needed_bytes)} "

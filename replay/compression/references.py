@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from replay.compression.codec import Decoder
 from replay.core.layout import REFERENCE_SLOTS, Layout
 from replay.core.ring import Ring
 from replay.system.region import Region
@@ -11,8 +10,8 @@ from replay.system.region import Region
 class References:
     """Generations count from 1. Each has the slot `generation % REFERENCE_SLOTS` while any frame needs it."""
 
-    def __init__(self, layout: Layout, storage: Region, ring: Ring, decoder: Decoder) -> None:
-        self._layout, self._ring, self._decoder = layout, ring, decoder
+    def __init__(self, layout: Layout, storage: Region, ring: Ring) -> None:
+        self._layout, self._ring = layout, ring
         self._bytes = storage.arrays["references"]
         self._sizes = storage.arrays["reference_sizes"]
         self._generations = storage.arrays["reference_generations"]
@@ -57,13 +56,8 @@ class References:
         interval = max(1, min(max(3 * self.renewed_at, 100), self._layout.settings.capacity // 4))
         if head < self.renewed_at + interval or self._ring.needs_reference((newest + 1) % REFERENCE_SLOTS):
             return newest
-        self[newest + 1] = self._recent_frames(since=max(self.renewed_at, self._ring.tail))
+        since = max(self.renewed_at, self._ring.tail)
+        rows = np.linspace(since, head - 1, min(self._layout.reference_frames, head - since))
+        self[newest + 1] = self._ring.images(rows.astype(np.int64))
         self._renewed_before, self.renewed_at = self.renewed_at, head
         return newest + 1
-
-    def _recent_frames(self, since: int) -> np.ndarray:
-        count = min(self._layout.reference_frames, self._ring.head - since)
-        rows = np.linspace(since, self._ring.head - 1, count).astype(np.int64)
-        frames = np.empty((count, self._layout.settings.frame_bytes), np.uint8)
-        self._decoder.decode(self._ring.arena, *self._ring.locate(rows), frames)
-        return frames

@@ -34,16 +34,12 @@ class Encoder:
 
 
 class OpenEpisode:
-    """Frames are copied in raw and then packed toward the front of the same area, which always has room.
+    """Frames are copied in raw and then packed toward the front of the same area, which always has room."""
 
-    With `keep_raw` the raw frames stay for the ring, and those compressed for the disk are packed elsewhere.
-    """
-
-    def __init__(self, env: int, storage: Region, encoder: Encoder | None, keep_raw: bool = False) -> None:
+    def __init__(self, env: int, storage: Region, encoder: Encoder | None) -> None:
         self._env, self._encoder = env, encoder
         self._frames = storage.arrays["open_frames"][env]
-        self._keep_raw = keep_raw and encoder is not None
-        self._packed = np.empty(self._frames.size, np.uint8) if self._keep_raw else self._frames.reshape(-1)
+        self._packed = self._frames.reshape(-1)
         self._sizes = storage.arrays["open_sizes"][env]
         self._columns = {name: column[env] for name, column in storage.group("open/").items()}
         self._jobs: deque[Future[None]] = deque()
@@ -77,10 +73,9 @@ class OpenEpisode:
         """Compress against this generation, starting again if some frames have used another."""
         if self._encoder and self._handed_over and generation != self.generation:
             self._wait()
-            if not self._keep_raw:
-                packed = self._packed[: self._packed_bytes], self._sizes[: self._handed_over]
-                reference, size = self._encoder.references[self.generation], self._frames.shape[1]
-                self._frames[: self._handed_over] = codec.decode_run(*packed, reference, size)
+            packed = self._packed[: self._packed_bytes], self._sizes[: self._handed_over]
+            reference, size = self._encoder.references[self.generation], self._frames.shape[1]
+            self._frames[: self._handed_over] = codec.decode_run(*packed, reference, size)
             self._handed_over = self._packed_bytes = 0
         self.generation = generation
 
@@ -90,15 +85,12 @@ class OpenEpisode:
 
     def _pack(self, encoder: Encoder, rows: range) -> None:
         for row in rows:
-            self._pack_frame(encoder, row)
-
-    def _pack_frame(self, encoder: Encoder, row: int) -> None:
-        frame = self._frames[row]
-        compressed = encoder.compress(frame, self.generation)
-        stored = np.frombuffer(compressed, np.uint8) if len(compressed) < frame.size else frame
-        self._packed[self._packed_bytes : self._packed_bytes + stored.size] = stored
-        self._sizes[row] = stored.size
-        self._packed_bytes += stored.size
+            frame = self._frames[row]
+            compressed = encoder.compress(frame, self.generation)
+            stored = np.frombuffer(compressed, np.uint8) if len(compressed) < frame.size else frame
+            self._packed[self._packed_bytes : self._packed_bytes + stored.size] = stored
+            self._sizes[row] = stored.size
+            self._packed_bytes += stored.size
 
     def _wait(self) -> None:
         while self._jobs:
@@ -112,5 +104,4 @@ class OpenEpisode:
             self._pack(self._encoder, self._hand_over())
         columns = {name: column[: self.rows] for name, column in self._columns.items()}
         packed = self._packed[: self._packed_bytes]
-        raw = self._frames[: self.rows] if self._keep_raw else None
-        return Run(self._env, self.lead, self.generation, self._sizes[: self.rows], packed, columns, raw)
+        return Run(self._env, self.lead, self.generation, self._sizes[: self.rows], packed, columns)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replay.compression.codec import Decoder
 from replay.core.layout import REFERENCE_SLOTS, Layout
 from replay.system.region import Region
 
@@ -20,7 +21,6 @@ class Run(NamedTuple):
     sizes: np.ndarray
     packed: np.ndarray  # the frames' stored bytes, end to end
     columns: dict[str, np.ndarray]
-    raw: np.ndarray | None = None  # (rows, frame_bytes), when `packed` is compressed only to be saved
 
 
 class Ring:
@@ -28,10 +28,11 @@ class Ring:
 
     COUNTERS = ("tail", "head", "byte_tail", "byte_head", "transitions", "shrunken", "last_users")
 
-    def __init__(self, layout: Layout, index: Region, arena: Region) -> None:
+    def __init__(self, layout: Layout, index: Region, arena: Region, decoder: Decoder) -> None:
         self.rows, self.arena_bytes = layout.rows, layout.arena_bytes
         self._capacity, self._frame_bytes = layout.settings.capacity, layout.settings.frame_bytes
         self.index, self.columns, self._arena = index.group("index/"), index.group("column/"), arena
+        self._decoder = decoder
         self.clear()
 
     def clear(self, first_row: int = 0) -> None:
@@ -61,6 +62,12 @@ class Ring:
             self.index["size"].take(at),
             self.index["reference"].take(at),
         )
+
+    def images(self, rows: np.ndarray) -> np.ndarray:
+        """Decode these rows' frames, as (rows, frame_bytes)."""
+        images = np.empty((len(rows), self._frame_bytes), np.uint8)
+        self._decoder.decode(self.arena, *self.locate(rows), images)
+        return images
 
     def append(self, run: Run) -> None:
         count, steps = len(run.sizes), len(run.sizes) - run.lead

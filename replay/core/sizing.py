@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from replay.core.layout import Layout
 from replay.core.ring import Ring, Run
@@ -32,11 +32,9 @@ class Stats:
     """The budget that would hold the full capacity of episodes like those held, with a tenth to spare."""
     shrunken: bool
     """Whether the budget has ever made transitions leave early."""
-    overflowed: bool = field(compare=False)
-    """Whether it has since the buffer was made or restored."""
 
 
-def layout_to_hold(run: Run, layout: Layout, ring: Ring, spare: float = SPARE) -> Layout | None:
+def layout_to_hold(run: Run, layout: Layout, ring: Ring) -> Layout | None:
     """A larger layout, if `run` cannot join without early eviction and the budget allows one."""
     s = layout.settings
     rows, size = ring.held_with(run)
@@ -44,7 +42,7 @@ def layout_to_hold(run: Run, layout: Layout, ring: Ring, spare: float = SPARE) -
     if rows > layout.rows:
         new_rows = _larger_index(layout, ring, rows, size)
     if size > layout.arena_bytes and frame_bytes < s.frame_bytes and layout.reserved_bytes != s.memory_bytes:
-        frame_bytes = math.ceil(spare * max(size / new_rows, ring.averages(_RECENT)[1], frame_bytes))
+        frame_bytes = math.ceil(SPARE * max(size / new_rows, ring.averages(_RECENT)[1], frame_bytes))
         return Layout(s, (new_rows, frame_bytes))
     return Layout(s, (new_rows, layout.grown[1])) if new_rows > layout.rows else None
 

@@ -28,8 +28,6 @@ from replay.system.region import Region, region_bytes
 
 log = logging.getLogger("replay")
 
-_LEAST_SPARE = 1.02  # for a machine that has no room for the usual step
-
 
 class Store:
     def __init__(self, layout: Layout) -> None:
@@ -38,9 +36,9 @@ class Store:
             Region.reserve(specs, self._settings.directory)
             for specs in (layout.arena, layout.index, layout.staging)
         )
-        self.ring = Ring(layout, self._index, self.arena)
         self.decoder = Decoder(self.staging)
-        self.references = References(layout, self.staging, self.ring, self.decoder)
+        self.ring = Ring(layout, self._index, self.arena, self.decoder)
+        self.references = References(layout, self.staging, self.ring)
         is_prioritised = self._settings.priority_exponent is not None
         self.priorities = Priorities(self._settings, self.ring, self._index) if is_prioritised else None
         save_to = self._settings.save_to
@@ -70,16 +68,14 @@ class Store:
             slot_bytes=layout.slot_bytes,
             needed_bytes=needed_bytes(layout, ring),
             shrunken=ring.shrunken,
-            overflowed=ring.overflowed,
         )
 
     def _as_held(self, run: Run) -> Run:
         """The run in the codec of the ring. Saved runs are always compressed."""
         if self._settings.codec != "raw" or not self._settings.compresses:
             return run
-        size, frames = self._settings.frame_bytes, run.raw
-        if frames is None:  # restored from disk
-            frames = decode_run(run.packed, run.sizes, self.references[run.generation], size)
+        size = self._settings.frame_bytes
+        frames = decode_run(run.packed, run.sizes, self.references[run.generation], size)
         return run._replace(packed=frames.reshape(-1), sizes=np.full_like(run.sizes, size))
 
     def _hold(self, run: Run) -> None:
@@ -93,12 +89,9 @@ class Store:
         old = self.layout
         if not (new := layout_to_hold(run, old, self.ring)):
             return
-        try:
-            self._resize(new)
-        except ReplayFullError:
-            self._resize(layout_to_hold(run, old, self.ring, _LEAST_SPARE) or new)
+        self._resize(new)
         cause = "its episodes are shorter" if new.rows > old.rows else "its images are larger"
-        log.warning(f"the replay has grown {_growth(old, self.layout)}, because {cause} than planned")
+        log.warning(f"the replay has grown {_growth(old, new)}, because {cause} than planned")
 
     def _resize(self, layout: Layout) -> None:
         """Move the contents, which must fit, into this layout. Raises `ReplayFullError` before any change."""
@@ -127,11 +120,6 @@ class Store:
         self.layout = layout
         if layout.arena_bytes < old.arena_bytes:  # within a budget, the index has taken some of its bytes
             self.arena.resize(layout.arena)
-
-    def images(self, rows: np.ndarray) -> np.ndarray:
-        images = np.empty((len(rows), self._settings.frame_bytes), np.uint8)
-        self.decoder.decode(self.ring.arena, *self.ring.locate(rows), images)
-        return images
 
     def checkpoint(self) -> dict[str, Any]:
         return self._saved_rows() | self._saved_priorities()

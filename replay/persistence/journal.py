@@ -57,10 +57,12 @@ class Journal:
                 f"{self.directory} holds another buffer's segments: restore a checkpoint of theirs, "
                 "or call prune([]) to delete them"
             )
+        # Each segment repeats its references, which must not outweigh frames that compress very well.
+        most_bytes = max(ring.arena_bytes / SEGMENTS_PER_RING, 8 * reference.size)
         if (
             not segment
             or row - segment.first_row >= ring.rows / SEGMENTS_PER_RING
-            or segment.size >= ring.arena_bytes / SEGMENTS_PER_RING
+            or segment.size >= most_bytes
         ):
             if not segment:  # later, a missing folder has been moved, and a new one would split the replay
                 self.directory.mkdir(parents=True, exist_ok=True)

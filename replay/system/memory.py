@@ -6,19 +6,14 @@ print(monitor.measure())  # now and then, from any loop
 """
 
 import logging
-import os
-import re
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 import psutil
 
 MB = 1e6
-PROC = Path("/proc")
 
 log = logging.getLogger("replay.memory")
 
@@ -98,7 +93,7 @@ class MemoryMonitor:
 
     def measure(self) -> MemoryReport:
         """Read every process's memory. This walks page tables: too slow for every step of a loop."""
-        this = psutil.Process(os.getpid())
+        this = psutil.Process()
         processes = [self._read(this)]
         for child in this.children(recursive=True):
             try:
@@ -110,15 +105,13 @@ class MemoryMonitor:
 
     def _read(self, process: psutil.Process) -> ProcessMemory:
         name = self._names.get(process.pid) or process.name()
-        sizes = _smaps_totals(process.pid)
-        if not sizes:
-            rss = process.memory_info().rss
-            if rss == 0:
-                raise psutil.ZombieProcess(process.pid)
-            sizes.update(Rss=rss, Pss=rss, Anonymous=rss)
-        # Pss_Anon (Linux 5.3) does not charge a forked child in full for pages that it has not copied.
-        private = sizes.get("Pss_Anon", sizes["Anonymous"]) + sizes["SwapPss"]
-        return ProcessMemory(process.pid, name, sizes["Rss"] / MB, sizes["Pss"] / MB, private / MB)
+        info = process.memory_full_info() if psutil.LINUX else process.memory_info()
+        if not info.rss:
+            raise psutil.ZombieProcess(process.pid)
+        pss, anonymous = getattr(info, "pss", info.rss), info.rss - getattr(info, "shared", 0)
+        # A forked child is not charged in full for the pages that it has not copied.
+        private = min(anonymous, pss) + getattr(info, "swap", 0)
+        return ProcessMemory(process.pid, name, info.rss / MB, pss / MB, private / MB)
 
     def _watch(self, processes: list[ProcessMemory]) -> None:
         now = self._clock()
@@ -179,17 +172,3 @@ class Trend:
         floor_rises = all(min(b) - min(a) >= least_rise for a, b in pairwise(parts))
         clears_noise = all(min(c) > max(a) for a, c in zip(parts, parts[2:], strict=False))
         return (last - first) / (end - start) if floor_rises and clears_noise else None
-
-
-def _smaps_totals(pid: int) -> Counter[str]:
-    """Bytes by field, summed over a process's mappings. Empty where the system does not tell."""
-    totals: Counter[str] = Counter()
-    for name in ("smaps_rollup", "smaps"):  # the quick summary came with Linux 4.14
-        try:
-            text = (PROC / str(pid) / name).read_text(errors="replace")
-        except OSError:
-            continue
-        for key, kilobytes in re.findall(r"^(\w+): +(\d+) kB$", text, re.MULTILINE):
-            totals[key] += int(kilobytes) * 1024
-        break
-    return totals

@@ -2,7 +2,6 @@
 
 import os
 import weakref
-from collections.abc import Callable
 
 from replay.core.store import Store
 from replay.system.child import Child
@@ -16,7 +15,6 @@ class Pool:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.workers: list[Child] = []
-        self.while_waiting: Callable[[], object] = lambda: None
         self.close = weakref.finalize(self, _stop, self.workers, os.getpid())
 
     def start(self, slots: Region, count: int) -> None:
@@ -41,7 +39,7 @@ class Pool:
         """Wait until the slots asked for are filled, except for the `all_but` newest."""
         for worker in self.workers:
             while worker.unanswered > all_but:
-                worker.result(self.while_waiting)
+                worker.result()
 
 
 def _stop(workers: list[Child], owner: int) -> None:

@@ -114,7 +114,7 @@ def test_the_budget_that_a_warning_advises_is_larger_and_enough(cause, codec, tm
         writer.buffers = (buffer,)
         play(writer, CHANGES[cause][-1:] * (600 // CHANGES[cause][-1][0]))
         stats = buffer.stats()
-        assert len(buffer) == 600 and stats.reserved_bytes <= advice and not stats.overflowed
+        assert len(buffer) == 600 and stats.reserved_bytes <= advice and not buffer.overflowed
 
 
 def test_within_a_budget_the_index_takes_room_from_the_frames():

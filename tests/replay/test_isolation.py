@@ -53,9 +53,8 @@ def test_a_process_limit_is_named(limit, named):
     assert named in result.stderr.splitlines()[-1]
 
 
-def test_the_raw_codec_decodes_only_to_restore(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch, ReplayBuffer(50, SHAPE, (1,), save_to=tmp_path) as buffer:
-        patch.delattr("replay.core.store.decode_run")
+def test_the_raw_codec_saves_and_restores_its_frames(tmp_path):
+    with ReplayBuffer(50, SHAPE, (1,), save_to=tmp_path) as buffer:
         add_episode(buffer, 10)
         checkpoint, images = buffer.checkpoint(), buffer.images(buffer.held_rows)
     assert images[:, 0, 0, 0].tolist() == [10, *range(10, 20)]

@@ -3,11 +3,11 @@ import os
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from replay.system import memory
 from replay.system.memory import MemoryMonitor, Trend
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -97,33 +97,24 @@ def test_growth_during_a_restarted_warm_up_is_ignored(child, caplog):
 
 @pytest.mark.parametrize("reaped", [False, True])
 def test_a_child_that_ends_in_mid_read_is_left_out(child, monkeypatch, reaped):
-    read = memory._smaps_totals
+    read = psutil.Process.memory_full_info
 
-    def end_then_read(pid):
-        if pid == child.pid:
+    def end_then_read(process):
+        if process.pid == child.pid:
             child.kill()
-            child.wait() if reaped else os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-        return read(pid)
+            child.wait() if reaped else os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        return read(process)
 
-    monkeypatch.setattr(memory, "_smaps_totals", end_then_read)
+    monkeypatch.setattr(psutil.Process, "memory_full_info", end_then_read)
     assert child.pid not in [process.pid for process in MemoryMonitor().measure().processes]
 
 
-def test_without_proc_every_figure_is_the_rss(child, monkeypatch, tmp_path):
-    monkeypatch.setattr(memory, "PROC", tmp_path)
+def test_without_proc_every_figure_is_the_rss(child, monkeypatch):
+    rss = psutil.Process(child.pid).memory_info().rss
+    monkeypatch.setattr(psutil, "LINUX", False)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=rss, vms=0))
     found = figures(MemoryMonitor(), child)
-    rss_mb = psutil.Process(child.pid).memory_info().rss / 1e6
-    assert found.rss_mb == found.pss_mb == found.private_mb == pytest.approx(rss_mb, abs=1)
-
-
-@linux_only
-def test_kernels_without_the_summary_give_the_same_figures(child, monkeypatch, tmp_path):
-    expected = figures(MemoryMonitor(), child)
-    (tmp_path / str(child.pid)).mkdir()
-    (tmp_path / str(child.pid) / "smaps").symlink_to(f"/proc/{child.pid}/smaps")
-    monkeypatch.setattr(memory, "PROC", tmp_path)
-    found = figures(MemoryMonitor(), child)
-    assert (found.rss_mb, found.private_mb) == pytest.approx((expected.rss_mb, expected.private_mb), abs=0.5)
+    assert found.rss_mb == found.pss_mb == found.private_mb == rss / 1e6
 
 
 def first_rate(size_at, noise_mb, hours=10):

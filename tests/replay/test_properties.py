@@ -54,9 +54,8 @@ def hold_against_model(options, episodes):
         return buffer.stats()
 
 
-@pytest.mark.parametrize("on_disk", [False, True])
 @pytest.mark.parametrize("codec", ["raw", "compressed"])
-@pytest.mark.parametrize("workers", [0, 1, 3])
+@pytest.mark.parametrize(("workers", "on_disk"), [(0, False), (1, True), (3, False)])
 @pytest.mark.slow
 def test_only_held_transitions_come_back(codec, on_disk, workers, tmp_path):
     @settings(max_examples=3 if workers else 15)

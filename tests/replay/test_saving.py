@@ -190,6 +190,15 @@ def test_the_disk_holds_little_more_than_the_buffer_and_both_kept_checkpoints_re
             assert same(copy.sample(), batch)
 
 
+def test_frames_that_compress_to_nothing_do_not_get_a_file_and_a_reference_for_each_episode(tmp_path):
+    options = {"codec": "compressed", "memory_bytes": None, "expected_frame_bytes": 25, "capacity": 3000}
+    with small_buffer(**options, frame_shape=(32, 32, 3), save_to=tmp_path) as buffer:
+        writer = Writer(buffer)
+        for _ in range(200):
+            writer.episode(2, noise=0)
+    assert len(list(tmp_path.iterdir())) <= 4
+
+
 DAMAGE = {
     "damaged": lambda path, data: path.write_bytes(data[:-1] + bytes([data[-1] ^ 1])),
     "damaged at byte 0": lambda path, data: path.write_bytes(b"\xff" * len(data)),
