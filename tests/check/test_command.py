@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -42,10 +43,11 @@ def test_a_sound_machine_passes_and_the_json_says_the_same(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_mismatch_exits_1(monkeypatch, capsys):
-    for name in comparisons.COMPARISONS:
-        monkeypatch.setitem(comparisons.COMPARISONS, name, lambda _: comparisons.Comparison(False, "wrong"))
+    for name, agrees in zip(comparisons.COMPARISONS, [True, None, False, True], strict=True):
+        result = comparisons.Comparison(agrees, "")
+        monkeypatch.setitem(comparisons.COMPARISONS, name, lambda _, result=result: result)
     assert check(*TINY) == 1
-    assert "MISMATCH" in capsys.readouterr().out
+    assert re.findall(r"(\w[\w ]*?) +MISMATCH", capsys.readouterr().out) == ["cached and decoded"]
 
 
 @pytest.mark.parametrize("argument", ["dry_run=true", "resume=somewhere", "out=.", "batchsize=3"])

@@ -1,6 +1,7 @@
 """Whole runs on a card, through the public commands."""
 
 import json
+import shutil
 import signal
 import subprocess
 from collections import Counter
@@ -11,19 +12,36 @@ import torch
 import drqv2
 from drqv2 import cli
 from drqv2.check import timing
+from drqv2.runs.csv_reading import read_table
 from replay import ReplayBuffer
+from tests.data.stored import make_episodes, write_dreamer
 from tests.pretend_card import any_card
-from tests.training.runs import ROOT, TINY, assert_same_run, command, snapshot
+from tests.training.runs import (
+    PARTS,
+    ROOT,
+    TINY,
+    assert_same_run,
+    command,
+    results,
+    resume,
+    snapshot,
+    wrapped_in,
+)
 
 pytestmark = [pytest.mark.cuda, pytest.mark.slow]
 
 ON_CARD = [each for each in TINY if not each.startswith(("device=", "num_train_frames="))]
 ON_CARD += ["num_train_frames=100", "deterministic=true"]
+OFFLINE = [
+    each
+    for each in ON_CARD
+    if not each.startswith(("num_seed", "train_wrappers", "replay_buffer_size", "save_train"))
+]
 PLAIN = ["capture=false", "replay.device_cache=false", "overlap_env=false"]
-UPDATES = 15
+PRIORITIES, UPDATES = "replay.priority_exponent=0.6", 15
 
 
-def train(folder, *overrides):
+def train(folder, *overrides, base=ON_CARD):
     """Returns how many graphs were replayed and how many batches were decoded."""
     counts = Counter()
 
@@ -33,7 +51,7 @@ def train(folder, *overrides):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.cuda.CUDAGraph, "replay", counting("replayed", torch.cuda.CUDAGraph.replay))
         patch.setattr(ReplayBuffer, "sample", counting("decoded", ReplayBuffer.sample))
-        assert drqv2.train(*ON_CARD, *overrides, run_dir=folder).state == "done"
+        assert drqv2.train(*base, *overrides, run_dir=folder).state == "done"
     return counts
 
 
@@ -82,17 +100,45 @@ def test_a_killed_run_resumes_exactly(plain, tmp_path, monkeypatch, caplog):
     assert_same_run(tmp_path, plain)
 
 
-def test_drm_with_priorities(tmp_path, caplog):
-    settings = "agent=drm", "agent.perturb_every_steps=20", "replay.priority_exponent=0.6"
+def test_a_run_goes_on_without_the_card(plain, tmp_path):
+    shutil.copytree(plain, tmp_path, dirs_exist_ok=True)
+    resume(tmp_path, "device=cpu", "num_train_frames=120")
+    assert results(tmp_path, "train")[:-1] == results(plain, "train")
+    assert [row.get("gpu_mb", 0) > 0 for row in read_table(tmp_path / "train.csv")] == [True] * 3 + [False]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ("agent=drm", "agent.perturb_every_steps=20", PRIORITIES),
+        ("num_envs=2", wrapped_in("Uneven"), "replay_buffer_size=60", PRIORITIES),
+        ("replay.window=3", "replay.window_images=true", "agent._target_=tests.cuda.parts.WindowAgent"),
+    ],
+    ids=["drm", "several environments", "windows of images"],
+)
+def test_the_defaults_change_no_bit_of(settings, tmp_path, caplog):
     assert_captured_and_cached(train(tmp_path / "default", *settings), caplog)
     train(tmp_path / "plain", *settings, *PLAIN)
     assert_same_run(tmp_path / "default", tmp_path / "plain")
 
 
+def test_an_offline_run_is_captured_and_cached_and_resumes_exactly(tmp_path):
+    demos = write_dreamer(tmp_path / "demos", make_episodes())
+    settings = "agent=drqbc", "offline=true", f"demos.path={demos}"
+    for frames in (20, 60):
+        counts = train(tmp_path / "default", *settings, f"num_train_frames={frames}", base=OFFLINE)
+    assert counts["replayed"] >= 10 and counts["decoded"] == 1
+    assert train(tmp_path / "plain", *settings, "num_train_frames=60", *PLAIN[:2], base=OFFLINE) == {
+        "decoded": 15
+    }
+    assert_same_run(tmp_path / "default", tmp_path / "plain")
+
+
 def test_a_worker_scores_a_policy_on_the_card(plain):
-    (on_card,) = drqv2.evaluate(plain, episodes=1, device="cuda", eval_workers=1)
+    wrappers = [{"_target_": f"{PARTS}.Sketch"}, {"_target_": "tests.cuda.parts.CardBonus"}]
+    (on_card,) = drqv2.evaluate(plain, episodes=1, device="cuda", eval_workers=1, eval_wrappers=wrappers)
     (on_cpu,) = drqv2.evaluate(plain, episodes=1, device="cpu", eval_workers=0)
-    assert on_card == on_cpu | {"episode_reward": pytest.approx(on_cpu["episode_reward"], rel=1e-4)}
+    assert on_card["episode_reward"] - 1000 == pytest.approx(on_cpu["episode_reward"], rel=1e-3)
 
 
 def test_the_check_passes(tmp_path, monkeypatch):
