@@ -4,8 +4,7 @@ import argparse
 import itertools
 import json
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -20,8 +19,8 @@ from drqv2.build.environment import make_environment
 from drqv2.build.planning import measure, plan_run
 from drqv2.check import timing
 from drqv2.check.comparisons import COMPARISONS
-from drqv2.check.forecast import Forecast, forecast
-from drqv2.check.sample import Sample
+from drqv2.check.forecast import forecast
+from drqv2.check.setup import Setup
 from drqv2.config import Config, compose_job
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
@@ -79,25 +78,29 @@ def _check(config: Config, picture: Path | None) -> dict[str, Any]:
     print(f"Training on {hardware.gpu_name or 'the CPU'} in {hardware.precision}, with {cpus} cores")
     print(f"Rendering with {renderer.backend} on {renderer.name}{', in software' * renderer.software}")
     print(plan.describe(memory_limit(), hardware.card_bytes), flush=True)
-    sample = Sample.record(config, hardware, plan)
-    environment = _describe_environment(sample, picture)
+    setup = Setup(config, hardware, plan)
+    environment = _describe_environment(setup, picture)
 
-    print("Milliseconds for one step")
-    with _only_errors_logged():
-        times = timing.measure(sample)
-    for stage, seconds in asdict(times).items():
-        print(f"  {stage:22}{1000 * seconds:9.2f}", flush=True)
+    with ExitStack() as stack:
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)  # the short runs would log their plans and rows
+        print("Milliseconds for one step")
+        times = timing.measure(setup)
+        for stage, seconds in asdict(times).items():
+            print(f"  {stage:22}{1000 * seconds:9.2f}", flush=True)
 
-    print("Comparisons")
-    comparisons = {}
-    for name, compare in COMPARISONS.items():
-        with _only_errors_logged():
-            comparisons[name] = result = compare(sample)
-        print(f"  {name:22}{_VERDICTS[result.agrees]:>9}  {result.detail}", flush=True)
+        print("Comparisons")
+        comparisons = {}
+        for name, compare in COMPARISONS.items():
+            comparisons[name] = result = compare(setup)
+            print(f"  {name:22}{_VERDICTS[result.agrees]:>9}  {result.detail}", flush=True)
+        expected = forecast(setup, times, cpus)
 
-    with _only_errors_logged():
-        expected = forecast(sample, times, cpus)
-    _print_forecast(config, expected)
+    print(f"Expect about {expected.frames_per_second:,.1f} frames a second, limited by {expected.limit}")
+    if expected.hours is not None:
+        print(f"{config.num_train_frames:,} frames will take about {expected.hours:,.1f} hours")
+    for overrides, effect in expected.advice.items():
+        print(f"  {overrides} {effect}")
     return {
         "ok": all(result.agrees is not False for result in comparisons.values()),
         "task": config.task_name,
@@ -112,8 +115,8 @@ def _check(config: Config, picture: Path | None) -> dict[str, Any]:
     }
 
 
-def _describe_environment(sample: Sample, picture: Path | None) -> dict[str, Any]:
-    config, spec = sample.config, sample.plan.spec
+def _describe_environment(setup: Setup, picture: Path | None) -> dict[str, Any]:
+    config, spec = setup.config, setup.plan.spec
     trial = config.measured.get("env") or try_environment(
         partial(make_environment, config, for_training=True)
     )
@@ -126,7 +129,7 @@ def _describe_environment(sample: Sample, picture: Path | None) -> dict[str, Any
     )
     print(f"Episodes have up to {spec.episode_steps:,} steps, and {repeats}")
     if picture:
-        images = [step.frame for episode in sample.episodes for _, step in episode]
+        images = [step.frame for episode in setup.episodes for _, step in episode]
         strip = np.hstack([images[len(images) * index // _PICTURED] for index in range(_PICTURED)])
         Image.fromarray(np.vstack(np.dsplit(strip, config.views))).save(picture, format="png")
         print(f"{picture} shows what it sees")
@@ -138,21 +141,3 @@ def _describe_environment(sample: Sample, picture: Path | None) -> dict[str, Any
         "repeats": trial["repeats"],
         "picture": picture and str(picture),
     }
-
-
-def _print_forecast(config: Config, expected: Forecast) -> None:
-    print(f"Expect about {expected.frames_per_second:.3g} frames a second, limited by {expected.limit}")
-    if expected.hours is not None:
-        print(f"{config.num_train_frames:,} frames will take about {expected.hours:,.1f} hours")
-    for overrides, effect in expected.advice.items():
-        print(f"  {overrides} {effect}")
-
-
-@contextmanager
-def _only_errors_logged() -> Iterator[None]:
-    earlier = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(earlier)

@@ -18,7 +18,7 @@ from drqv2.accelerate.wrapper import Accelerated
 from drqv2.agent import Batch
 from drqv2.api import run
 from drqv2.build.agent import make_agent
-from drqv2.check.sample import Sample
+from drqv2.check.setup import Setup
 from drqv2.data.device_replay import same_batch
 from drqv2.envs import Observation
 from drqv2.resources.randomness import own_randomness
@@ -49,10 +49,10 @@ class _DrawOnCpu(TorchFunctionMode):
         return args[0].copy_(drawn) if name.endswith("_") else drawn.to(device)
 
 
-def device_with_cpu(sample: Sample) -> Comparison:
+def device_with_cpu(setup: Setup) -> Comparison:
     """One update in fp32, from the same weights, batch and random numbers, against one CPU thread's."""
-    config, hardware = sample.config, sample.hardware
-    with sample.replay(cache=False) as replay:
+    config, hardware = setup.config, setup.hardware
+    with setup.replay(cache=False) as replay:
         batch = replay.sample()
     results: list[tuple[dict[str, float], dict[str, Any]]] = []
     for device, threads in ((hardware.device, hardware.threads), (torch.device("cpu"), 1)):
@@ -74,44 +74,47 @@ def device_with_cpu(sample: Sample) -> Comparison:
     return Comparison(bool(error <= _CHANGE_TOLERANCE), f"the changes in the weights differ by {error:.2%}")
 
 
-def captured_with_eager(sample: Sample) -> Comparison:
-    agent = make_agent(sample.config, str(sample.hardware.device), sample.hardware.precision)
+def captured_with_eager(setup: Setup) -> Comparison:
+    agent = make_agent(setup.config, str(setup.hardware.device), setup.hardware.precision)
     if not isinstance(agent, Accelerated):
         return Comparison(None, "this agent has no captured steps")
-    if sample.config.capture is not True and (cause := unknown_code(agent)):
+    if setup.config.capture is not True and (cause := unknown_code(agent)):
         return Comparison(None, f"the agent runs eagerly: {cause}")
     agent.use_graphs("capture")
-    with sample.replay(cache=False) as replay:
+    with setup.replay(cache=False) as replay:
         batch = replay.sample()
     agent.update(batch, step := 10**9)  # past any random exploration
-    agent.act(first_observation(sample, batch), step, eval_mode=False)
+    obs: Any = batch.obs[0].contiguous().cpu().numpy()
+    if setup.config.proprio:
+        obs = Observation(obs, batch.extras["proprio"][0].cpu().numpy())
+    agent.act(obs, step, eval_mode=False)
     failed = [each for each in agent.step_graphs.values() if each.failure]
     if failed:
         detail = "; ".join(f"{each.name} runs eagerly: {each.failure}" for each in failed)
         return Comparison(False if any(each.mismatched for each in failed) else None, detail)
     return Comparison(
-        True, "as CUDA graphs" if sample.hardware.is_cuda else "over fixed buffers, with no graph"
+        True, "as CUDA graphs" if setup.hardware.is_cuda else "over fixed buffers, with no graph"
     )
 
 
-def cached_with_decoded(sample: Sample) -> Comparison:
-    with sample.replay(cache=True) as cached, sample.replay(cache=False, workers=1) as decoded:
+def cached_with_decoded(setup: Setup) -> Comparison:
+    with setup.replay(cache=True) as cached, setup.replay(cache=False, workers=1) as decoded:
         if not cached.cached:
             return Comparison(None, "there is no memory for a cache")
         agrees = all(same_batch(cached.sample(), decoded.sample()) for _ in range(_BATCHES)) and cached.cached
     return Comparison(agrees, f"{_BATCHES} batches, byte for byte")
 
 
-def resumed_with_unbroken(sample: Sample) -> Comparison:
+def resumed_with_unbroken(setup: Setup) -> Comparison:
     """Two short runs with small batches, one of which stops in the middle of an episode."""
-    config = sample.config
+    config = setup.config
     if not config.measured.get("env", {}).get("repeats", True):
         return Comparison(None, "this environment's episodes do not follow from their seeds")
-    values = sample.shortened(steps=10, periods=4)
+    values = setup.shortened(steps=10, periods=4)
     period = values["num_seed_frames"]
     values |= {"eval_every_frames": period * 5 // 2, "replay_buffer_size": 2 * period // config.action_repeat}
     values |= {"batch_size": min(config.batch_size, 16), "replay_buffer_num_workers": 0, "compile": False}
-    values |= {"deterministic": sample.hardware.is_cuda, "save_snapshot": True, "offline": False}
+    values |= {"deterministic": setup.hardware.is_cuda, "save_snapshot": True, "offline": False}
     values["demos"]["path"] = None
     with TemporaryDirectory() as scratch:
         unbroken, resumed = Path(scratch, "unbroken"), Path(scratch, "resumed")
@@ -121,21 +124,15 @@ def resumed_with_unbroken(sample: Sample) -> Comparison:
         one, other = (saved.load(RunFolder(path).snapshot, saved.SNAPSHOT) for path in (unbroken, resumed))
     agrees = all(map(torch.equal, tensors_in(one["agent"]), tensors_in(other["agent"])))
     detail = f"the weights after {one['progress']['updates']} updates, bit for bit"
-    return Comparison(agrees, detail + ", with deterministic=true" * sample.hardware.is_cuda)
+    return Comparison(agrees, detail + ", with deterministic=true" * setup.hardware.is_cuda)
 
 
-COMPARISONS: dict[str, Callable[[Sample], Comparison]] = {
+COMPARISONS: dict[str, Callable[[Setup], Comparison]] = {
     "device and CPU": device_with_cpu,
     "captured and eager": captured_with_eager,
     "cached and decoded": cached_with_decoded,
     "resumed and unbroken": resumed_with_unbroken,
 }
-
-
-def first_observation(sample: Sample, batch: Batch) -> Any:
-    """What `Agent.act` takes, for the batch's first transition."""
-    pixels = batch.obs[0].contiguous().cpu().numpy()
-    return Observation(pixels, batch.extras["proprio"][0].cpu().numpy()) if sample.config.proprio else pixels
 
 
 def _moved(batch: Batch, device: torch.device) -> Batch:

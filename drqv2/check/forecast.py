@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from drqv2.build.planning import plan_run
 from drqv2.check import timing
-from drqv2.check.sample import Setup
+from drqv2.check.setup import Setup
 from drqv2.check.timing import Timings
 from drqv2.config import Config
 from drqv2.resources.hardware import Hardware

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from drqv2.api import run
-from drqv2.check.sample import Setup
+from drqv2.check.setup import Setup
 from drqv2.runs.csv_reading import read_table
 from drqv2.runs.folder import RunFolder
 

@@ -136,7 +136,7 @@ class DeviceReplay:
         fields = vars(self.buffer.sample(self.importance_exponent()))
         frames = torch.from_numpy(fields["frames"])
         if self._pinned_slots:
-            (frames,) = self._pinned_slots.send([frames])
+            frames = self._pinned_slots.send(frames)
         return self._batch(frames, send_together(_values(fields), self.device), fields)
 
     def _batch(self, frames: Tensor, values: list[Tensor], fields: Mapping[str, Any]) -> Batch:

@@ -59,14 +59,13 @@ class PinnedSlots:
         """Wait for the last copy. Call it before sampling, which gives that slot back to the workers."""
         self._copied.synchronize()
 
-    def send(self, images: Sequence[Tensor]) -> list[Tensor]:
+    def send(self, images: Tensor) -> Tensor:
         compute = torch.cuda.current_stream(self._device)
         with torch.cuda.stream(self._stream):
-            sent = [tensor.to(self._device, non_blocking=True) for tensor in images]
+            sent = images.to(self._device, non_blocking=True)
         self._copied.record(self._stream)
         compute.wait_event(self._copied)
-        for tensor in sent:
-            tensor.record_stream(compute)  # or the allocator could reuse it while the update still reads it
+        sent.record_stream(compute)  # or the allocator could reuse it while the update still reads it
         return sent
 
     def close(self) -> None:

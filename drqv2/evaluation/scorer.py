@@ -22,8 +22,7 @@ from drqv2.evaluation.request import (
     with_condition,
 )
 from drqv2.evaluation.scores import Row, spelled, success_rate, summary
-from drqv2.resources.devices import find_device
-from drqv2.resources.hardware import unimportable_target
+from drqv2.resources.hardware import find_device, unimportable_target
 from drqv2.resources.plan import EVALUATION_WORKER_BYTES
 from drqv2.runs.folder import scores_picture
 from drqv2.runs.state_copy import state_bytes

@@ -10,7 +10,6 @@ from drqv2.config import Config
 from drqv2.envs import Renderer, choose_renderer
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
-from drqv2.resources.devices import find_device
 from drqv2.targets import target_nodes
 from replay.system.limits import usable_cpus
 
@@ -102,6 +101,18 @@ class Hardware:
             log.warning(f"{problem}; {cure}")
 
 
+def find_device(name: str) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        cause = "finds no usable GPU" if torch.version.cuda else "is a build without CUDA"
+        raise UserError(f"device={name} was asked for, but torch {torch.__version__} {cause}")
+    index = int(name.partition(":")[2] or 0)
+    if index >= torch.cuda.device_count():
+        raise UserError(f"device={name} was asked for, but only {torch.cuda.device_count()} GPUs are visible")
+    return torch.device("cuda", index)
+
+
 def unimportable_target(config: Config) -> str | None:
     """A `_target_` that evaluation needs and a worker cannot import, because it is in `__main__`."""
     nodes = target_nodes([config.agent, config.env, config.eval_wrappers, config.eval_conditions])
@@ -121,7 +132,8 @@ def _eval_workers(config: Config, spare_cores: int) -> int:
         return int(config.eval_workers)
     # Two instances of a user's environment in one process may share a simulator.
     fewest = int(is_asked_for or is_external(config.task_name))
-    return max(min(spare_cores, _MAX_EVAL_WORKERS, config.num_eval_episodes), fewest)
+    episodes = config.num_eval_episodes * (1 + len(config.eval_conditions))
+    return max(min(spare_cores, _MAX_EVAL_WORKERS, episodes), fewest)
 
 
 def _has_bf16_convolutions() -> bool:

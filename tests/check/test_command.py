@@ -8,7 +8,7 @@ from drqv2.accelerate import capture
 from drqv2.build.agent import make_agent
 from drqv2.build.planning import plan_run
 from drqv2.check import comparisons
-from drqv2.check.sample import Sample
+from drqv2.check.setup import Setup
 from drqv2.config import Config, compose
 from drqv2.data.cache import ImageCache
 from drqv2.resources.hardware import Hardware
@@ -24,11 +24,11 @@ def check(*arguments):
 def record(*overrides):
     config = Config.from_values(compose([*TINY, *overrides]))
     hardware = Hardware.find(config)
-    return Sample.record(config, hardware, plan_run(config, hardware))
+    return Setup(config, hardware, plan_run(config, hardware))
 
 
 @pytest.fixture(scope="module")
-def sample():
+def setup():
     return record()
 
 
@@ -56,7 +56,7 @@ def test_what_it_would_ignore_is_refused_by_name(argument, capsys):
     assert argument.partition("=")[0] in capsys.readouterr().err
 
 
-def test_a_device_that_computes_otherwise_is_found(sample, monkeypatch):
+def test_a_device_that_computes_otherwise_is_found(setup, monkeypatch):
     errors = [0.0, 0.1]
 
     def faulty(config, device):
@@ -65,24 +65,24 @@ def test_a_device_that_computes_otherwise_is_found(sample, monkeypatch):
         return agent
 
     monkeypatch.setattr("drqv2.check.comparisons.make_agent", faulty)
-    assert comparisons.device_with_cpu(sample).agrees is False
+    assert comparisons.device_with_cpu(setup).agrees is False
 
 
 @pytest.mark.slow
-def test_a_wrong_graph_is_a_mismatch_and_no_graph_is_not(sample, monkeypatch):
+def test_a_wrong_graph_is_a_mismatch_and_no_graph_is_not(setup, monkeypatch):
     monkeypatch.setattr(capture, "record", lambda run, _: lambda: {k: v + 1 for k, v in run().items()})
-    assert comparisons.captured_with_eager(sample).agrees is False
+    assert comparisons.captured_with_eager(setup).agrees is False
     monkeypatch.setattr(capture, "record", lambda *_: 1 / 0)
-    assert comparisons.captured_with_eager(sample).agrees is None
+    assert comparisons.captured_with_eager(setup).agrees is None
 
 
-def test_a_wrong_cache_is_found(sample, monkeypatch):
+def test_a_wrong_cache_is_found(setup, monkeypatch):
     gather = ImageCache.gather
-    monkeypatch.setattr(ImageCache, "gather", lambda *given: [obs + 1 for obs in gather(*given)])
-    assert comparisons.cached_with_decoded(sample).agrees is False
+    monkeypatch.setattr(ImageCache, "gather", lambda *given: gather(*given) + 1)
+    assert comparisons.cached_with_decoded(setup).agrees is False
 
 
 @pytest.mark.slow
-def test_a_resume_that_loses_state_is_found(sample, monkeypatch):
+def test_a_resume_that_loses_state_is_found(setup, monkeypatch):
     monkeypatch.setattr("drqv2.training.state.set_random_state", lambda state: None)
-    assert comparisons.resumed_with_unbroken(sample).agrees is False
+    assert comparisons.resumed_with_unbroken(setup).agrees is False

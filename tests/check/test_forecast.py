@@ -7,7 +7,7 @@ import torch
 from drqv2.agent import DrQV2Agent
 from drqv2.build.planning import plan_run
 from drqv2.check import forecast, timing
-from drqv2.check.sample import Setup
+from drqv2.check.setup import Setup
 from drqv2.check.timing import Timings
 from drqv2.config import Config, compose, compose_job
 from drqv2.data import DeviceReplay
@@ -15,7 +15,7 @@ from drqv2.loggers import stopwatch
 from drqv2.resources.hardware import Hardware
 from drqv2.training import collector
 from replay.system.limits import memory_limit
-from tests.training.runs import TINY
+from tests.training.runs import TINY, wrapped_in
 
 CHEETAH = ["task=cheetah_run", "replay_buffer_num_workers=4", "capture=false", "agent.hidden_dim=16"]
 
@@ -102,7 +102,9 @@ def test_more_environments_must_fit_and_prove_faster(monkeypatch, free_memory, g
     assert ("num_envs=4" in advice) == advised
 
 
-@pytest.mark.parametrize("overrides", [[], ["episode_frames=6", "agent.update_every_steps=4"]])
+@pytest.mark.parametrize(
+    "overrides", [[], ["episode_frames=10", "agent.update_every_steps=0.5"], ["num_envs=2", wrapped_in()]]
+)
 def test_each_stage_gets_its_own_time_and_the_warm_up_is_left_out(monkeypatch, overrides):
     """The trainer's clock moves only in these calls, so its timers are exact."""
     clock = [0.0]
@@ -124,5 +126,6 @@ def test_each_stage_gets_its_own_time_and_the_warm_up_is_left_out(monkeypatch, o
     taking(DrQV2Agent, "update", 40, 1000)
     setup = setup_for(*TINY, *overrides, device="cpu")
     updates = 1 / setup.config.agent["update_every_steps"]
-    expected = 1, 0, 8 * updates, 40 * updates, 1 + 48 * updates, 1
-    assert astuple(timing.measure(setup)) == pytest.approx(expected, rel=0.2 if overrides else 1e-6)
+    acting = 1 / setup.config.num_envs
+    expected = acting, 0, 8 * updates, 40 * updates, acting + 48 * updates, 1
+    assert astuple(timing.measure(setup)) == pytest.approx(expected, abs=1e-6)

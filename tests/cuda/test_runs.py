@@ -55,8 +55,8 @@ def train(folder, *overrides, base=ON_CARD):
     return counts
 
 
-def assert_captured_and_cached(counts, caplog):
-    assert counts["replayed"] >= UPDATES + 30  # an action after each of the seed steps, too
+def assert_captured_and_cached(counts, caplog, envs=1):
+    assert counts["replayed"] >= UPDATES + 40 // envs  # acting too, once it is no longer uniform
     assert counts["decoded"] == 1  # the batch that checks the cache
     assert [each for each in caplog.messages if "eagerly" in each or "cache is off" in each] == []
 
@@ -117,14 +117,14 @@ def test_a_run_goes_on_without_the_card(plain, tmp_path):
     ids=["drm", "several environments", "windows of images"],
 )
 def test_the_defaults_change_no_bit_of(settings, tmp_path, caplog):
-    assert_captured_and_cached(train(tmp_path / "default", *settings), caplog)
+    assert_captured_and_cached(train(tmp_path / "default", *settings), caplog, 1 + ("num_envs=2" in settings))
     train(tmp_path / "plain", *settings, *PLAIN)
     assert_same_run(tmp_path / "default", tmp_path / "plain")
 
 
 def test_an_offline_run_is_captured_and_cached_and_resumes_exactly(tmp_path):
     demos = write_dreamer(tmp_path / "demos", make_episodes())
-    settings = "agent=drqbc", "offline=true", f"demos.path={demos}"
+    settings = "offline=true", f"demos.path={demos}"
     for frames in (20, 60):
         counts = train(tmp_path / "default", *settings, f"num_train_frames={frames}", base=OFFLINE)
     assert counts["replayed"] >= 10 and counts["decoded"] == 1

@@ -2,6 +2,7 @@ import platform
 from pathlib import Path
 
 import pytest
+import torch
 
 from drqv2.config import Config, compose
 from drqv2.resources import hardware
@@ -33,3 +34,9 @@ def test_torch_says_whether_this_cpu_has_bf16():
 def test_more_threads_than_cpus_are_warned_of(monkeypatch, caplog, threads):
     monkeypatch.setattr(hardware, "usable_cpus", lambda: 2)
     assert ("try threads=2" in warnings_about(caplog, f"threads={threads}")) == (threads > 2)
+
+
+@pytest.mark.parametrize(("conditions", "workers"), [("[]", 2), ("[color_easy]", 4)])
+def test_each_evaluation_episode_can_have_a_worker(conditions, workers):
+    config = Config.from_values(compose(["num_eval_episodes=2", f"eval_conditions={conditions}"]))
+    assert hardware.Hardware.assuming(config, torch.device("cuda"), 32).eval_workers == workers

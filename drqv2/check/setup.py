@@ -1,10 +1,11 @@
-"""The run that is being checked, and real steps of its environment for the comparisons to work on."""
+"""The run that is being checked, with the short runs and small replays that stand for it."""
 
 import copy
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from drqv2.resources.plan import Plan
 from replay import ReplayBuffer
 
 _STEPS, _SHORTEST_PERIOD = 200, 10
+
+Episode = list[tuple[np.ndarray, Step]]  # each action with the step that it led to; a reset's action is zero
 
 
 @dataclass(frozen=True)
@@ -47,20 +50,10 @@ class Setup:
             values["agent"]["num_expl_steps"] = steps
         return values
 
-
-@dataclass(frozen=True)
-class Sample(Setup):
-    """A run's settings, and a few hundred random steps in its environment.
-
-    Attributes:
-        episodes: Each is a list of an action and the step that it led to. A reset has a zero action.
-    """
-
-    episodes: list[list[tuple[np.ndarray, Step]]]
-
-    @classmethod
-    def record(cls, config: Config, hardware: Hardware, plan: Plan) -> Self:
-        rng, episodes = np.random.default_rng(config.seed), list[list[tuple[np.ndarray, Step]]]()
+    @cached_property
+    def episodes(self) -> list[Episode]:
+        """A few hundred random steps in the run's environment."""
+        config, episodes, rng = self.config, list[Episode](), np.random.default_rng(self.config.seed)
         steps = max(_STEPS, config.nstep, config.replay.window)
         with closing(make_environment(config, for_training=True)) as env:
             while sum(len(episode) - 1 for episode in episodes) < steps:
@@ -69,21 +62,20 @@ class Sample(Setup):
                     step = env.step(action := rng.uniform(-1, 1, env.action_shape).astype(np.float32))
                     episode.append((action, step._replace(last=step.last or len(episode) == steps)))
                 episodes.append(episode)
-        return cls(config, hardware, plan, episodes)
+        return episodes
 
     @contextmanager
     def replay(self, *, cache: bool, workers: int = 0) -> Iterator[DeviceReplay]:
         """A small replay that holds the episodes. Every one draws the same batches."""
-        longest = max(map(len, self.episodes))
         settings = replace(
             self.plan.layout.settings,
             capacity=sum(map(len, self.episodes)),
-            max_episode_steps=longest,
+            max_episode_steps=max(map(len, self.episodes)),
             min_episode_steps=1,
             batch_size=self.config.batch_size,
             num_workers=workers,
             num_envs=1,
-            memory_bytes=2**62,
+            memory_bytes=None,
             directory=None,
             save_to=None,
         )
