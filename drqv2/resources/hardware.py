@@ -1,5 +1,6 @@
 """Resolving the `auto` hardware settings."""
 
+import gc
 import logging
 import math
 from dataclasses import dataclass, replace
@@ -64,6 +65,8 @@ class Hardware:
         if config.num_envs > cpus:
             log.warning(f"num_envs={config.num_envs} on {cpus} CPUs will collect no faster than {cpus} would")
         if hardware.is_cuda:
+            gc.collect()  # what an earlier run in this process took must count as free
+            torch.cuda.empty_cache()
             free, total = torch.cuda.mem_get_info(device)
             return replace(hardware, card_bytes=min(free, round(total * config.gpu_share)))
         if config.precision == "bf16" and not _has_bf16_convolutions():

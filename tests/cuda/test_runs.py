@@ -12,6 +12,8 @@ import torch
 import drqv2
 from drqv2 import cli
 from drqv2.check import timing
+from drqv2.config import Config, compose
+from drqv2.resources.hardware import Hardware
 from drqv2.runs.csv_reading import read_table
 from replay import ReplayBuffer
 from tests.data.stored import make_episodes, write_dreamer
@@ -76,6 +78,15 @@ def test_the_defaults_capture_and_cache_and_change_no_bit(plain, tmp_path, caplo
     assert_same_run(tmp_path, plain)
 
 
+@pytest.mark.cuda(pretend=True)
+@pytest.mark.usefixtures("plain")  # PyOpenGL keeps the frames of the run that first imports it
+def test_the_next_run_can_plan_on_as_much_of_the_card(tmp_path):
+    config = Config.from_values(compose(ON_CARD))
+    before = Hardware.find(config).card_bytes
+    train(tmp_path, "num_train_frames=44")
+    assert Hardware.find(config).card_bytes == before > 0
+
+
 def test_workers_decode_and_evaluate_with_the_cache_off(plain, tmp_path):
     counts = train(tmp_path, "replay.device_cache=false", "replay_buffer_num_workers=2", "eval_process=true")
     assert counts["decoded"] == UPDATES and counts["replayed"] > UPDATES
@@ -125,11 +136,11 @@ def test_the_defaults_change_no_bit_of(settings, tmp_path, caplog):
 def test_an_offline_run_is_captured_and_cached_and_resumes_exactly(tmp_path):
     demos = write_dreamer(tmp_path / "demos", make_episodes())
     settings = "offline=true", f"demos.path={demos}"
-    for frames in (20, 60):
+    for frames in (60, 80):
         counts = train(tmp_path / "default", *settings, f"num_train_frames={frames}", base=OFFLINE)
-    assert counts["replayed"] >= 10 and counts["decoded"] == 1
-    assert train(tmp_path / "plain", *settings, "num_train_frames=60", *PLAIN[:2], base=OFFLINE) == {
-        "decoded": 15
+    assert counts["replayed"] >= 5 and counts["decoded"] == 1
+    assert train(tmp_path / "plain", *settings, "num_train_frames=80", *PLAIN[:2], base=OFFLINE) == {
+        "decoded": 20
     }
     assert_same_run(tmp_path / "default", tmp_path / "plain")
 

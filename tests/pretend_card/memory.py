@@ -34,6 +34,7 @@ class Block:
         self.last_write, self.uses, self.recorded_streams = {}, Counter(), {self.stream}
         self.is_in_graph_pool = self.stream.is_capturing()
         card.used += size
+        card.reserved = max(card.reserved, card.used)
 
     def use(self, stream, number, writes):
         if not stream.follows(self.uses if writes else self.last_write):

@@ -19,6 +19,7 @@ class Card:
 
     Attributes:
         size: Its memory, in bytes.
+        reserved: What torch's allocator has taken. It keeps freed memory until `empty_cache`.
         can_pin: If false, `cudaHostRegister` and allocations of pinned memory fail.
         dropped: A file and a range of its lines. Waits, records and `record_stream` made from there, however
             indirectly, do nothing.
@@ -28,7 +29,7 @@ class Card:
     used = 0  # not reset, because tensors may outlive a test
 
     def reset(self, default_stream, size, can_pin):
-        self.size, self.can_pin = size, can_pin
+        self.size, self.can_pin, self.reserved = size, can_pin, self.used
         self.dropped, self.dropped_calls = None, 0
         self.default_stream, self.busy_streams = default_stream, set()
         self.copies_in_flight, self.registered = [], {}

@@ -191,6 +191,9 @@ def test_the_card_has_a_size(card):
     with pytest.raises(torch.OutOfMemoryError):
         first.clone()
     del first
+    assert torch.cuda.mem_get_info()[0] == 400
+    torch.cuda.empty_cache()
+    assert torch.cuda.mem_get_info()[0] >= 1000
     assert torch.empty(1000, dtype=torch.uint8, device="cuda").is_cuda
 
 
