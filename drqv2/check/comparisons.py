@@ -112,15 +112,15 @@ def resumed_with_unbroken(setup: Setup) -> Comparison:
         return Comparison(None, "this environment's episodes do not follow from their seeds")
     values = setup.shortened(steps=10, periods=4)
     period = values["num_seed_frames"]
-    values |= {"eval_every_frames": period * 5 // 2, "replay_buffer_size": 2 * period // config.action_repeat}
+    values |= {"eval_every_frames": None, "replay_buffer_size": 2 * period // config.action_repeat}
     values |= {"batch_size": min(config.batch_size, 16), "replay_buffer_num_workers": 0, "compile": False}
     values |= {"deterministic": setup.hardware.is_cuda, "save_snapshot": True, "offline": False}
     values["demos"]["path"] = None
     with TemporaryDirectory() as scratch:
         unbroken, resumed = Path(scratch, "unbroken"), Path(scratch, "resumed")
         run.train(values, unbroken)
-        run.train(values, resumed, on_eval=lambda row: row["frame"] > period)
-        run.train(values, resumed)
+        run.train(values | {"num_train_frames": period * 5 // 2}, resumed)
+        run.train(values, resumed, forced_settings=["num_train_frames"])
         one, other = (saved.load(RunFolder(path).snapshot, saved.SNAPSHOT) for path in (unbroken, resumed))
     agrees = all(map(torch.equal, tensors_in(one["agent"]), tensors_in(other["agent"])))
     detail = f"the weights after {one['progress']['updates']} updates, bit for bit"

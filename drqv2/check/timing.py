@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from drqv2.api import run
 from drqv2.check.setup import Setup
+from drqv2.envs.tasks import is_external
 from drqv2.runs.csv_reading import read_table
 from drqv2.runs.folder import RunFolder
 
@@ -23,7 +24,7 @@ class Timings:
         acting: On a card this includes waiting for the last update, which `updating` only queues.
         stepping: Waiting for an environment.
         loop: The whole step, with its logging.
-        evaluating: One step of an evaluation, in the trainer's own process.
+        evaluating: One step of an evaluation, in the trainer's own process, or else an estimate.
     """
 
     acting: float
@@ -40,7 +41,9 @@ def measure(setup: Setup) -> Timings:
     steps = math.ceil(TIMED_UPDATES[setup.hardware.device.type] * config.agent.get("update_every_steps", 1))
     values = setup.shortened(steps, periods=3)
     start = 2 * values["num_seed_frames"]
-    values |= {"eval_every_frames": config.eval_every_frames and start, "save_snapshot": False}
+    # A second instance of a user's environment in this process might share the first one's simulator.
+    evaluates = config.eval_every_frames and not is_external(config.task_name)
+    values |= {"eval_every_frames": start if evaluates else None, "save_snapshot": False}
     with TemporaryDirectory() as scratch:
         folder = RunFolder(run.train(values, Path(scratch, "timed")))
         rows, evaluations = read_table(folder.table("train")), read_table(folder.table("eval"))
@@ -49,8 +52,12 @@ def measure(setup: Setup) -> Timings:
     laps = [(frames, row) for frames, row in laps if row["frame"] > start]
     timed_steps = sum(frames for frames, _ in laps) / config.action_repeat
     evaluation = sum(row["eval_time"] for _, row in laps)
-    return Timings(
-        **{stage: sum(row[column] for _, row in laps) / timed_steps for stage, column in STAGES.items()},
-        loop=(sum(frames / row["fps"] for frames, row in laps) - evaluation) / timed_steps,
-        evaluating=evaluation * config.action_repeat / evaluations[1]["episode_length"] if evaluations else 0,
-    )
+    stages = {stage: sum(row[column] for _, row in laps) / timed_steps for stage, column in STAGES.items()}
+    loop = (sum(frames / row["fps"] for frames, row in laps) - evaluation) / timed_steps
+    if evaluates:
+        evaluating = evaluation * config.action_repeat / evaluations[1]["episode_length"]
+    else:
+        evaluating = (
+            (stages["acting"] + stages["stepping"]) * config.num_envs * (1 + len(config.eval_conditions))
+        )
+    return Timings(**stages, loop=loop, evaluating=evaluating)

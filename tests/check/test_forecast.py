@@ -103,7 +103,12 @@ def test_more_environments_must_fit_and_prove_faster(monkeypatch, free_memory, g
 
 
 @pytest.mark.parametrize(
-    "overrides", [[], ["episode_frames=10", "agent.update_every_steps=0.5"], ["num_envs=2", wrapped_in()]]
+    "overrides",
+    [
+        [],
+        ["episode_frames=10", "agent.update_every_steps=0.5", "eval_every_frames=null"],
+        ["num_envs=2", wrapped_in()],
+    ],
 )
 def test_each_stage_gets_its_own_time_and_the_warm_up_is_left_out(monkeypatch, overrides):
     """The trainer's clock moves only in these calls, so its timers are exact."""

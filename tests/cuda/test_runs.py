@@ -123,9 +123,10 @@ def test_a_run_goes_on_without_the_card(plain, tmp_path):
     [
         ("agent=drm", "agent.perturb_every_steps=20", PRIORITIES),
         ("num_envs=2", wrapped_in("Uneven"), "replay_buffer_size=60", PRIORITIES),
-        ("replay.window=3", "replay.window_images=true", "agent._target_=tests.cuda.parts.WindowAgent"),
+        ("replay.window=3", "replay.window_images=true", "agent._target_=examples.latent_dynamics.SPRAgent"),
+        ("agent=sada",),
     ],
-    ids=["drm", "several environments", "windows of images"],
+    ids=["drm", "several environments", "windows of images", "sada"],
 )
 def test_the_defaults_change_no_bit_of(settings, tmp_path, caplog):
     assert_captured_and_cached(train(tmp_path / "default", *settings), caplog, 1 + ("num_envs=2" in settings))
@@ -135,7 +136,7 @@ def test_the_defaults_change_no_bit_of(settings, tmp_path, caplog):
 
 def test_an_offline_run_is_captured_and_cached_and_resumes_exactly(tmp_path):
     demos = write_dreamer(tmp_path / "demos", make_episodes())
-    settings = "offline=true", f"demos.path={demos}"
+    settings = "agent=drqbc", "offline=true", f"demos.path={demos}"
     for frames in (60, 80):
         counts = train(tmp_path / "default", *settings, f"num_train_frames={frames}", base=OFFLINE)
     assert counts["replayed"] >= 5 and counts["decoded"] == 1
