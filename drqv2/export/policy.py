@@ -6,6 +6,7 @@ import json
 import logging
 import warnings
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ from torch import Tensor, nn
 
 from drqv2.build.environment import env_spec
 from drqv2.envs import Observation
-from drqv2.envs.tasks import find_task, is_external
 from drqv2.errors import UserError
 from drqv2.evaluation.policy import Policy
+from drqv2.runs.conventions import conventions
 from drqv2.runs.files import check_writable, replacing
+
+log = logging.getLogger(__name__)
 
 _TOLERANCE = 1e-4  # on noise, which a trained encoder magnifies more than it does real images
 Inputs = dict[str, np.ndarray]
@@ -55,6 +58,9 @@ def export_policy(policy: Policy, path: Path) -> None:
             )
         except Exception as error:  # the tracer's failures have no common type
             raise UserError(f"torch.export cannot trace this policy: {str(error).splitlines()[0]}") from error
+        for module in program.graph_module.modules():
+            for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+                node.meta.pop("stack_trace", None)  # it has the user's paths, and lines of their code
         contents, run = export(program, list(example), _metadata(policy))
 
     for size in (1, 19):
@@ -71,7 +77,6 @@ def export_policy(policy: Policy, path: Path) -> None:
 
 def _metadata(policy: Policy) -> dict[str, Any]:
     config, spec = policy.config, env_spec(policy.config)
-    is_chosen = config.camera is not None or is_external(config.task_name)
     return {
         "task": config.task_name,
         "frame": policy.frame,
@@ -80,13 +85,25 @@ def _metadata(policy: Policy) -> dict[str, Any]:
         "first, then the cameras, then RGB; after a reset, the first image fills the stack",
         "frame_stack": config.frame_stack,
         "action_repeat": config.action_repeat,
-        "camera": config.camera if is_chosen else find_task(config.task_name).camera,
+        "camera": conventions(config.values)["camera"],
         "proprio": config.proprio,
         "proprio_layout": "float32 (batch, proprio_dim): the observations that proprio names, flattened, in "
         "that order; true means all that are not images, in the order of their names",
         "proprio_dim": spec.proprio_dim,
-        "action_layout": f"float32 (batch, {spec.action_shape[0]}), each from -1 to 1",
+        "action_layout": f"float32 (batch, {spec.action_shape[0]}), each from -1 to 1; the simulator takes "
+        "action_low + (action_high - action_low) * (action + 1) / 2",
+        **_action_bounds(policy),
     }
+
+
+def _action_bounds(policy: Policy) -> dict[str, list[float]]:
+    try:
+        with closing(policy.make_env()) as env:
+            low, high = env.action_bounds
+    except UserError as error:  # a policy is often exported where its simulator cannot start
+        log.warning(f"the file has no action_low or action_high, because {error}")
+        return {}
+    return {"action_low": low.tolist(), "action_high": high.tolist()}
 
 
 def _random_inputs(policy: Policy, size: int) -> Inputs:
@@ -103,6 +120,16 @@ def _as_pt2(program: Any, names: list[str], metadata: dict[str, Any]) -> Exporte
     return file.getvalue(), lambda inputs: module(*map(torch.from_numpy, inputs.values())).numpy()
 
 
+def _remove_notes(message: Any) -> None:
+    """Clear what the converter notes about the source code, at every depth of an ONNX model."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for each in [value] if hasattr(value, "ListFields") else value:
+                _remove_notes(each)
+
+
 def _as_onnx(program: Any, names: list[str], metadata: dict[str, Any]) -> Exported:
     try:
         import onnx
@@ -113,7 +140,7 @@ def _as_onnx(program: Any, names: list[str], metadata: dict[str, Any]) -> Export
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns that torchvision is not installed
     converted: Any = torch.onnx.export(program, input_names=names, output_names=["action"], verbose=False)
-    model = converted.model_proto
+    _remove_notes(model := converted.model_proto)
     onnx.helper.set_model_props(
         model, {k: v if isinstance(v, str) else json.dumps(v) for k, v in metadata.items()}
     )
