@@ -20,10 +20,10 @@ from drqv2.data.episode_reading import Piece, count_rows, read_pieces
 from drqv2.envs import EnvSpec
 from drqv2.envs.tasks import TASKS
 from drqv2.errors import UserError
-from drqv2.runs.conventions import as_overrides, differences, groups, how_to_allow, made_with
+from drqv2.runs.conventions import as_overrides, differences, group, how_to_allow, made_with
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.stored_config import read_run_config
-from replay import ReplayBuffer, Settings
+from replay import Layout, ReplayBuffer, Settings
 from replay.compression.codec import compressor
 
 log = logging.getLogger(__name__)
@@ -42,16 +42,12 @@ def survey(config: Config, spec: EnvSpec) -> dict[str, Any]:
     files = _files(path)
     rows, are_recorded = _check_headers(files, config, spec)
     lengths: list[int] = []
-    digest, sizes, compress, row = _Digest(), [], None, 0
+    digest, sizes = _Digest(), _SizeSample(rows, spec)
     for piece in with_progress(read_pieces(files, spec, log.warning), "Checking episodes", rows):
         digest.add(piece)
         lengths += [-1] * piece.is_first
         lengths[-1] += len(piece.frames)
-        # The first image is the buffer's first reference. Its later ones are larger, and compress better.
-        compress = compress or compressor(piece.frames[0].tobytes(), 7).compress
-        sampled = piece.frames[(1 - row) % _SAMPLE_EVERY :: _SAMPLE_EVERY]
-        sizes += [len(compress(frame.data)) for frame in sampled]
-        row += len(piece.frames)
+        sizes.add(piece)
     if not (lengths := [length for length in lengths if length]):
         raise UserError(f"demos.path={path} has no episode with a beginning and a step")
     if not are_recorded:
@@ -61,7 +57,7 @@ def survey(config: Config, spec: EnvSpec) -> dict[str, Any]:
         "episodes": len(lengths),
         "transitions": sum(lengths),
         "longest_episode": max(lengths),
-        "image_bytes": min(math.ceil(_HEADROOM * np.mean(sizes)), math.prod(spec.frame_shape)),
+        "image_bytes": min(math.ceil(_HEADROOM * np.mean(sizes.found)), math.prod(spec.frame_shape)),
         "digest": _DIGEST_PREFIX + digest.result(),
     }
 
@@ -118,6 +114,26 @@ def with_progress(
             bar.update(len(piece.frames) - (piece.is_first and not count_resets))
 
 
+class _SizeSample:
+    """Compresses some images as the buffer would if it kept its second reference, from the first episode."""
+
+    def __init__(self, rows: int, spec: EnvSpec) -> None:
+        self.found: list[int] = []
+        self._settings = Settings(rows, spec.frame_shape, (), codec="compressed", expected_frame_bytes=1)
+        self._room, self._reference = Layout(self._settings).reference_bytes, b""
+        self._rows = self._episodes = 0
+
+    def add(self, piece: Piece) -> None:
+        self._episodes += piece.is_first
+        if piece.is_first and self._episodes <= 2:
+            reference = self._reference or piece.frames[0].tobytes()
+            self._compress = compressor(reference, self._settings.compression_level).compress
+        sampled = piece.frames[(1 - self._rows) % _SAMPLE_EVERY :: _SAMPLE_EVERY]
+        self.found += [len(self._compress(frame.data)) for frame in sampled]
+        self._reference += sampled.tobytes()[: self._room - len(self._reference)]
+        self._rows += len(piece.frames)
+
+
 class _Digest:
     """SHA-256 of each episode's images and then each of its columns, however it was cut into pieces."""
 
@@ -171,7 +187,7 @@ def _record_of_run(folder: Path) -> dict[str, Any] | None:
 def _check_record(theirs: Mapping[str, Any], ours: Mapping[str, Any], config: Config) -> None:
     # Stacks are rebuilt from single images, and a run without proprio does not read it.
     free = {"wrappers", "frame_stack", *config.allow_mismatch, *([] if config.proprio else ["proprio"])}
-    if keys := [key for key in differences(theirs, ours) if groups([key])[0] not in free]:
+    if keys := [key for key in differences(theirs, ours) if group(key) not in free]:
         allowing = f", or {how_to_allow(keys, config.allow_mismatch)} to use it anyway"
         raise UserError(
             f"was made with {as_overrides(theirs, keys)}, and this run has {as_overrides(ours, keys)}; "

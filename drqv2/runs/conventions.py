@@ -32,9 +32,9 @@ def differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> list[str]
     return [key for key in {**theirs, **ours} if theirs.get(key) != ours.get(key)]
 
 
-def groups(keys: Iterable[str]) -> list[str]:
-    """The top-level settings that hold these dotted keys."""
-    return list(dict.fromkeys(key.partition(".")[0] for key in keys))
+def group(key: str) -> str:
+    """The top-level setting that holds a dotted key."""
+    return key.partition(".")[0]
 
 
 def as_overrides(values: Mapping[str, Any], keys: Iterable[str]) -> str:
@@ -48,7 +48,7 @@ def as_overrides(values: Mapping[str, Any], keys: Iterable[str]) -> str:
 
 
 def how_to_allow(keys: Iterable[str], allowed: Sequence[str]) -> str:
-    return as_overrides({"allow_mismatch": groups([*allowed, *keys])}, ["allow_mismatch"])
+    return as_overrides({"allow_mismatch": sorted({*allowed, *map(group, keys)})}, ["allow_mismatch"])
 
 
 def _is_optional(key: str) -> bool:

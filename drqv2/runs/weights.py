@@ -14,7 +14,7 @@ from drqv2.config import Config, flatten
 from drqv2.envs.tasks import TASKS
 from drqv2.errors import UserError
 from drqv2.runs import saved
-from drqv2.runs.conventions import as_overrides, conventions, differences, how_to_allow
+from drqv2.runs.conventions import as_overrides, conventions, differences, group, how_to_allow
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.stored_config import read_run_config, upgrade_config
 from drqv2.runs.upstream.snapshot import is_upstream_snapshot, read_upstream_snapshot
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 # Settings that must match, although other values may give the same shapes. An encoder alone may serve
 # any scene, so only the order of its channels is fixed.
 _ENCODER_NEEDS = {"frame_stack"}
-_ACTOR_NEEDS = _ENCODER_NEEDS | {"action_repeat", "image_size", "camera", "proprio"}
+_CAMERA_KEYS = {"camera", "env.kwargs.camera_id", "env.kwargs.camera_name"}
+_ACTOR_NEEDS = _ENCODER_NEEDS | _CAMERA_KEYS | {"action_repeat", "image_size", "proprio"}
 _CRITIC_NEEDS = _ACTOR_NEEDS | {"discount"}
 
 
@@ -180,7 +181,7 @@ def _check_meaning(source: _Source, parts: Sequence[str], config: Config) -> str
     if others and len(domains) > 1:  # the actions move another body
         needs = needs | {"task"}
     differing = differences(then, now)
-    refused = [key for key in differing if key in needs and key not in config.allow_mismatch]
+    refused = [key for key in differing if key in needs and group(key) not in config.allow_mismatch]
     keys = refused or differing
     problem = (
         f"{source.path} was trained with {as_overrides(then, keys)}, "

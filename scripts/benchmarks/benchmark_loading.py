@@ -7,8 +7,10 @@ rendering them all would take hours. The codec refers to about thirty images, so
 import argparse
 import multiprocessing
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -39,9 +41,13 @@ def write_shards(folder: Path, episodes: int, rendered: int, rows_per_shard: int
                 stored[first : first + height] = images[rows[first : first + height] % len(images)]
 
 
-def peak_bytes() -> int:
-    """The most that this process has had resident, shared memory included."""
-    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+def measured(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float, int]:
+    """The result, the seconds, and how far the resident memory rose at most, shared memory included."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, start = psutil.Process().memory_info().rss, time.perf_counter()
+    result = function(*arguments)
+    peak = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return result, time.perf_counter() - start, peak - before
 
 
 def load(folder: Path) -> str:
@@ -53,19 +59,17 @@ def load(folder: Path) -> str:
 
     settings = ["task=walker_walk", "offline=true", "replay_buffer_num_workers=0", "device=cpu"]
     config = Config.from_values(compose([*settings, f"demos.path='{folder}'"]))
-    before, start = psutil.Process().memory_info().rss, time.perf_counter()
-    config = measure(config)
-    surveyed, survey_peak = time.perf_counter(), peak_bytes() - before
-    plan = plan_run(config, Hardware.find(config, require_gpu=False))
-    planned, digest = time.perf_counter(), config.measured["demos"]["digest"]
-    with load_demonstrations(folder, plan.spec, plan.demos.settings, digest) as buffer:
-        seconds, peak, stats = time.perf_counter() - planned, peak_bytes() - before, buffer.stats()
-    figure, count = plan.memory["demos"], stats.transitions
+    config, survey_seconds, survey_peak = measured(measure, config)
+    plan, digest = plan_run(config, Hardware.find(config, False)), config.measured["demos"]["digest"]
+    buffer, seconds, peak = measured(load_demonstrations, folder, plan.spec, plan.demos.settings, digest)
+    with buffer:
+        stats = buffer.stats()
+    figure, count = plan.memory["demos"] + plan.memory["batch slots"], stats.transitions
     return (
         f"{count:,} transitions from {sum(file.stat().st_size for file in folder.iterdir()) / 1e6:,.0f} MB\n"
-        f"checking  {surveyed - start:.1f} s, peak {survey_peak / 1e6:,.0f} MB\n"
+        f"checking  {survey_seconds:.1f} s, peak {survey_peak / 1e6:,.0f} MB\n"
         f"loading   {seconds:.1f} s, peak {peak / 1e6:,.0f} MB\n"
-        f"the plan  {figure / 1e6:,.0f} MB; the peak is {(peak - figure) / 1e6:+,.0f} MB from it\n"
+        f"planned   {figure / 1e6:,.0f} MB, with the batch slots; peak {(peak - figure) / 1e6:+,.0f} MB\n"
         f"a transition: {stats.reserved_bytes / count:,.0f} B reserved, {stats.used_bytes / count:,.0f} used"
     )
 

@@ -200,6 +200,14 @@ def test_episodes_made_with_other_settings_are_refused_until_allowed(tmp_path, t
     assert surveyed(tmp_path, allow_mismatch=[group])["transitions"] == 30
 
 
+def test_episodes_from_a_camera_that_stood_still_are_refused(tmp_path):
+    task = {"task_name": "gym/HalfCheetah-v5"}
+    write_upstream(tmp_path, EPISODES, made_with=made_with(base() | task | {"old_images": True}, []))
+    with pytest.raises(UserError, match=r"made with \+\+env.kwargs.camera_id=-1"):
+        surveyed(tmp_path, **task)
+    assert surveyed(tmp_path, **task, old_images=True)["episodes"] == 3
+
+
 def test_settings_that_leave_the_meaning_alone_may_differ(tmp_path, caplog):
     record = made_with(base() | {"camera": 0, "frame_stack": 2, "proprio": True}, [{"_target_": "a.B"}])
     assert_holds(write_upstream(tmp_path, EPISODES, 2, record), EPISODES)
@@ -320,3 +328,11 @@ def test_one_long_episode_is_never_in_memory_whole(tmp_path, write, monkeypatch)
         assert tracemalloc.get_traced_memory()[1] < episode["frame"].nbytes / 3
     finally:
         tracemalloc.stop()
+
+
+def test_the_surveyed_size_of_an_image_is_enough_and_not_far_too_much(tmp_path):
+    episodes = make_episodes([199] * 8)
+    for episode in episodes:  # a still scene in which a quarter of the pixels change
+        episode["frame"][:, 4:] = episodes[0]["frame"][0, 4:]
+    found = surveyed(write_shards(tmp_path, episodes, rows=1000))
+    assert 4 * 16 * 3 < found["image_bytes"] < 1.3 * 4 * 16 * 3

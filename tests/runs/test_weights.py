@@ -104,6 +104,15 @@ def test_cameras_are_not_taken_for_a_stack(straight):
         start(straight, frame_stack=1, camera=[0, 1, 0], init_parts=["encoder"])
 
 
+def test_a_policy_from_a_camera_that_stood_still_is_refused(straight, tmp_path):
+    stored, task = snapshot(straight), {"task_name": "gym/Hopper-v5"}
+    del stored["config"]["old_images"]
+    saved.save(tmp_path / "old.pt", saved.SNAPSHOT, stored | {"config": stored["config"] | task})
+    config = Config.from_values(tiny() | task | {"init_from": str(tmp_path / "old.pt")})
+    with pytest.raises(UserError, match=r"camera_id=-1, .*allow_mismatch=\[env\]"):
+        load_initial_weights(start(straight)[0], config)
+
+
 def test_another_task_of_the_same_body_is_only_noted(straight, caplog):
     assert start(straight, task_name="cartpole_swingup")[1] == list(NETWORKS)
     assert "was trained with task=cartpole_balance" in caplog.text
