@@ -107,18 +107,13 @@ def train(argv: list[str]) -> int:
     if (given.resolve or given.package) and not given.cfg:
         raise UserError("--resolve and --package need --cfg job")
 
-    from hydra.core.utils import env_override
-
     from drqv2.config import composition, normalize_overrides, unused
     from drqv2.sweeps.grid import asks_for_sweep
 
     config = normalize_overrides(given.overrides, given.config_dir), given.config_dir, given.config_name
     if given.hydra_help:
-        print(
-            _HYDRA_HELP.format(
-                keys=textwrap.fill(", ".join(unused.HYDRA_KEYS), 90, subsequent_indent=" " * 9)
-            )
-        )
+        keys = textwrap.fill(", ".join(unused.HYDRA_KEYS), 90, subsequent_indent=" " * 9)
+        print(_HYDRA_HELP.format(keys=keys))
     elif given.cfg:
         loaded = composition.load(*config)
         print(composition.describe_config(loaded, given.cfg, given.package, given.resolve), end="")
@@ -127,11 +122,9 @@ def train(argv: list[str]) -> int:
 
         return launch_sweep(*config)
     else:
-        job = composition.compose_job(*config)
-        with env_override(job.variables):
-            from drqv2.api import run
+        from drqv2.api import training
 
-            run.train(job.values, job.folder, job.overrides, new_folder=job.new_folder)
+        training.train(*config[0], config_dir=given.config_dir, config_name=given.config_name)
     return 0
 
 

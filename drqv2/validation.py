@@ -28,7 +28,8 @@ from pydantic import (
 
 from drqv2.errors import UserError
 
-Parameters, Result = ParamSpec("Parameters"), TypeVar("Result")
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 class Model(BaseModel):

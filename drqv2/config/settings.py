@@ -147,14 +147,14 @@ class Settings(Model):
         "init_from=null demos.path=null",
     )
     freeze: list[Text] = learning([], "parts that do not learn")
-    demos: DemosConfig = Field({})
+    demos: DemosConfig = Field(default_factory=DemosConfig)
     offline: Flag = learning(False, "learn from demos.path alone; a resume may turn it off, to go on online")
 
     replay_buffer_size: Count = learning(1_000_000, "transitions held", OFFLINE, heading="Replay")
     replay_buffer_num_workers: Annotated[int, whole(0, 128)] | Auto = operational(
         "auto", "processes that decode batches; auto follows the job's cores", "replay.device_cache=true"
     )
-    replay: ReplayConfig = Field({})
+    replay: ReplayConfig = Field(default_factory=ReplayConfig)
 
     eval_every_frames: Count | None = operational(
         10_000, "frames between evaluations; null for none", heading="Evaluation"
@@ -184,7 +184,7 @@ class Settings(Model):
     )
 
     save_snapshot: Flag = operational(True, "false saves nothing to resume from", heading="Snapshots")
-    snapshot: SnapshotConfig = Field({})
+    snapshot: SnapshotConfig = Field(default_factory=SnapshotConfig)
 
     device: Device = operational("auto", "auto is CUDA if there is a card", heading="The machine")
     threads: Annotated[int, whole(1, 1024)] | Auto = operational(

@@ -49,7 +49,7 @@ def plan_jobs(
                 )
         plan, values = plans[setting], job.values | (hardware.settings if pin_cpus else {})
         if hardware.is_cuda:
-            values["gpu_share"] /= runs_per_gpu
+            values["gpu_share"] = job.config.gpu_share / runs_per_gpu
         needs = require_gpu and hardware.is_cuda, plan.memory, plan.disk, plan.summed_rss
         planned.append(Job(job.folder, values, job.overrides, limits | job.variables, *needs))
     return planned
