@@ -107,6 +107,8 @@ def train(argv: list[str]) -> int:
     if (given.resolve or given.package) and not given.cfg:
         raise UserError("--resolve and --package need --cfg job")
 
+    from hydra.core.utils import env_override
+
     from drqv2.config import composition, normalize_overrides, unused
     from drqv2.sweeps.grid import asks_for_sweep
 
@@ -122,9 +124,11 @@ def train(argv: list[str]) -> int:
 
         return launch_sweep(*config)
     else:
-        from drqv2.api import training
+        job = composition.compose_job(*config)
+        with env_override(job.variables):
+            from drqv2.api import run  # not drqv2.train, which would then load the logs' rows
 
-        training.train(*config[0], config_dir=given.config_dir, config_name=given.config_name)
+            run.train(job.values, job.folder, job.overrides, new_folder=job.new_folder)
     return 0
 
 

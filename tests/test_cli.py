@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -68,3 +69,10 @@ def test_a_dry_run_prints_the_plan_and_makes_nothing(tmp_path, monkeypatch, caps
     ):
         assert part in output.out
     assert "preset=quick" in output.err and not list(tmp_path.iterdir())
+
+
+def test_the_command_does_not_load_a_runs_rows(straight, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("drqv2.api.training.read_later", lambda path: pytest.fail(f"{path} was loaded"))
+    with pytest.raises(SystemExit, match="0"):
+        cli.train([f"resume={shutil.copytree(straight, tmp_path / 'run')}"])
+    assert "has finished" in capsys.readouterr().out
