@@ -166,10 +166,13 @@ def _copied(value: Any, device: torch.device) -> Any:
 
 
 def _named(inputs: Any) -> Tensors:
-    named = {}
+    named: Tensors = {}
     for index, value in enumerate(inputs):
-        parts = {**dict(enumerate(value[:5])), **value.extras} if isinstance(value, Batch) else {"": value}
-        named |= {f"{index}.{key}": part for key, part in parts.items()}
+        if isinstance(value, Batch):
+            named |= {f"{index}.{field}": getattr(value, field) for field in Batch._fields[:5]}
+            named |= {f"{index}.extras.{name}": each for name, each in value.extras.items()}
+        else:
+            named[str(index)] = value
     return named
 
 
