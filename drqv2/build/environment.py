@@ -1,5 +1,6 @@
 """A config's environment, and its spec."""
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
@@ -20,7 +21,7 @@ from drqv2.envs import (
 )
 from drqv2.envs.absl_logging import quiet_logging
 from drqv2.envs.backgrounds import DECODER_BYTES
-from drqv2.envs.external.gym import Registration
+from drqv2.envs.external.gym import pickle_registration, register
 from drqv2.envs.scenes import has_folder
 from drqv2.envs.spec import MUJOCO_BYTES
 from drqv2.envs.tasks import is_external
@@ -36,13 +37,14 @@ def environment_factory(
     config: Config, *, for_training: bool, condition: Condition | None = None
 ) -> Callable[[], Environment]:
     """Return a picklable `make_environment`, which also works in a process that has imported nothing."""
-    registered = Registration(config.task_name)
-    return partial(_make_registered, registered, config, for_training=for_training, condition=condition)
+    registration = os.getpid(), pickle_registration(config.task_name)
+    return partial(_make_registered, *registration, config, for_training=for_training, condition=condition)
 
 
-def _make_registered(registration: Registration, config: Config, **options: Any) -> Environment:
-    targets.extend_import_path(config.import_paths)
-    registration.install()
+def _make_registered(first_pid: int, registration: bytes, config: Config, **options: Any) -> Environment:
+    if registration and os.getpid() != first_pid:
+        targets.extend_import_path(config.import_paths)
+        register(registration)
     return make_environment(config, **options)
 
 

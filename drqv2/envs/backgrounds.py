@@ -79,7 +79,7 @@ def _check_once(folder: str, fingerprint: int) -> None:
 
 def play_clip(files: Sequence[str], random: np.random.Generator, size: int) -> Clip:
     """One of the files, cropped to its middle square. A video starts anywhere and loops; an image stays."""
-    return _play(files[random.integers(len(files))], size, random.random())
+    return _play(files[int(random.integers(len(files)))], size, random.random())
 
 
 def _play(file: str, size: int, start: float) -> Clip:

@@ -98,8 +98,8 @@ class RandomColors(Scene):
         for index in range(model.nmat):
             if (name := model.id2name(index, "material")) in _BODY_MATERIALS or name.endswith("_gray"):
                 yield model.mat_rgba[index, :3], np.clip(model.mat_rgba[index, :3] + body, 0, 1)
-        for index in np.flatnonzero(model.geom_type == _HEIGHT_FIELD):
-            yield model.geom_rgba[index, :3], np.clip(model.geom_rgba[index, :3] + floor, 0, 1)
+        for terrain in np.flatnonzero(model.geom_type == _HEIGHT_FIELD):
+            yield model.geom_rgba[terrain, :3], np.clip(model.geom_rgba[terrain, :3] + floor, 0, 1)
 
 
 def _upload(physics: Any, index: int, table: np.ndarray) -> None:
@@ -176,6 +176,7 @@ class VideoBackground(Scene):
             raise UserError(f"VideoBackground's floor must be true or false, not {floor!r}")
         self.floor, self._files = floor, None if folder is None else find_clips(folder)
         self._clip: Any = None
+        self._frames_due = 0  # a clip is decoded only when it is drawn
         self._start(0)
 
     def begin_episode(self) -> None:

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from drqv2 import targets
 from drqv2.build.environment import env_spec
+from drqv2.build.environment_checks import check_wrappers
 from drqv2.build.planning import measure
 from drqv2.config import Config
+from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 from drqv2.evaluation.options import Options
 from drqv2.evaluation.policy import Policy
@@ -131,11 +133,13 @@ def _as_asked(policy: Policy, options: Options) -> Config:
         config = Config.from_values(targets.with_code_folders(values))
     else:
         values |= {"task_name": task, "measured": {}, "env": {}, "demos": {}, "train_wrappers": []}
+        values["old_images"] &= is_external(task)
         # Nothing is trained, so the settings of training must neither refuse the task nor ask for a trial.
         values |= {"num_seed_frames": 10**12, "replay_buffer_size": 10**12, "nstep": 1}
         values["replay"] = values["replay"] | {"codec": "raw"}
         values["snapshot"] = values["snapshot"] | {"best_by": "episode_reward"}
         config = measure(Config.from_values(targets.with_code_folders(values)))
+    check_wrappers(config.model_copy(update={"train_wrappers": []}))
     for name, now, then in (
         ("actions", env_spec(config).action_shape[0], env_spec(trained).action_shape[0]),
         ("low-dimensional observations", env_spec(config).proprio_dim, env_spec(trained).proprio_dim),

@@ -169,6 +169,14 @@ class OwnRenderer:
         return self.renderer.render(), {}
 
 
+class NoShadows(Wrapper):
+    """They are most of what a small image costs in software."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.physics.model.light_castshadow[:] = 0
+
+
 class Heavier(Wrapper):
     """Scales the model, as if every episode began from the original."""
 

@@ -17,7 +17,7 @@ from drqv2.errors import UserError
 from drqv2.runs.status import read_status
 from drqv2.sweeps.status import main as status
 from tests.envs import external_parts as parts
-from tests.training.runs import RENDERED, ROOT, assert_same_run, results, snapshot
+from tests.training.runs import PARTS, RENDERED, ROOT, assert_same_run, results, snapshot
 
 BASE = [each for each in RENDERED if "episode_frames" not in each]
 TOY = [*BASE, "episode_frames=null", "+env._target_=tests.envs.external_parts.Toy"]
@@ -85,7 +85,10 @@ def test_success_counts_if_it_ever_was_and_is_success_at_the_end(key, expected):
         (["task=gym/Pendulum-v1", "env.kwargs.mass=3"], "mass"),
         (["env.kwargs.g=3"], "env.kwargs is for"),
         (["+env._target_=os.system", "+env.command=true"], "does not name a function that makes"),
-        (["preset=smoke", "snapshot.best_by=success"], "reports no success"),
+        (
+            ["preset=smoke", "snapshot.best_by=success", f"train_wrappers=[{{_target_:{PARTS}.Sketch}}]"],
+            "reports no success",
+        ),
     ],
 )
 @pytest.mark.slow
@@ -153,9 +156,11 @@ def test_success_that_is_mentioned_only_when_true_has_zeros_too(tmp_path):
 @pytest.mark.slow
 def test_a_factory_that_uses_dm_control_leaves_logging_alone():
     script = (
-        "import logging, drqv2; "
-        "drqv2.train('preset=smoke', 'dry_run=true', 'episode_frames=null', '+env.domain=pendulum', "
-        "'+env._target_=tests.envs.external_parts.suite_task'); assert not logging.root.handlers"
+        "import logging; from drqv2.build.environment import Config, make_environment; "
+        "from drqv2.config import compose; "
+        "values = compose(['+env.domain=pendulum', '+env._target_=tests.envs.external_parts.suite_task']); "
+        "make_environment(Config.from_values(values), for_training=True).reset(); "
+        "assert not logging.root.handlers"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
@@ -180,7 +185,8 @@ def test_an_environment_that_does_not_repeat_resumes_and_says_so(tmp_path, caplo
 @pytest.mark.slow
 def test_real_simulators_resume_exactly_beside_their_evaluations(environment, tmp_path):
     short = ["episode_frames=8", "num_seed_frames=16", "num_train_frames=40", "eval_every_frames=28"]
-    settings = [*BASE, *short, "snapshot.every_frames=8", *environment]
+    quick = [f"{key}_wrappers=[{{_target_:{parts.__name__}.NoShadows}}]" for key in ("train", "eval")]
+    settings = [*BASE, *short, *quick, "snapshot.every_frames=8", *environment]
     drqv2.train(*settings, run_dir=tmp_path / "a")
     drqv2.train(*settings, "overlap_env=false", run_dir=tmp_path / "b", on_eval=lambda row: row["frame"])
     drqv2.train(f"resume={tmp_path / 'b'}")

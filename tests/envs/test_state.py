@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 import torch
 
+import drqv2
 from drqv2.build.environment_checks import check_environments
 from drqv2.config import Config, compose
 from drqv2.envs import Wrapper
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
 from tests.envs import external_parts as parts
-from tests.training.runs import ROOT
+from tests.training.runs import PARTS, ROOT, results, run
 
 
 def through_a_file(state):
@@ -231,3 +232,11 @@ def test_an_id_that_a_script_registers_is_built_in_another_process_without_torch
         "10",
         "20",
     ]
+
+
+@pytest.mark.slow
+def test_a_run_scores_a_changed_model_as_the_evaluate_command_does(tmp_path):
+    wrappers = f"{{_target_:{PARTS}.Sketch}},{{_target_:{parts.__name__}.Heavier}}"
+    run(tmp_path, f"eval_wrappers=[{wrappers}]", "num_eval_episodes=3", "num_train_frames=120")
+    scores = [row["episode_reward"] for row in drqv2.evaluate(tmp_path, seed="run")]
+    assert np.mean(scores) == pytest.approx(results(tmp_path, "eval")[-1]["episode_reward"], rel=1e-6)

@@ -78,6 +78,7 @@ class ExternalEnvironment:
         return find_parts(self._simulator.env)
 
     def reset(self) -> Step:
+        self._simulator.use_own_context()
         self._outcome = self._simulator.reset(int(self._random.integers(2**31)))
         self._frames_left, self._success = self.episode_frames, None
         return self._observe(reward=0.0, discount=1.0, frames=0)
@@ -86,6 +87,7 @@ class ExternalEnvironment:
         if not self._frames_left:
             raise RuntimeError("no episode is under way; call reset() first")
         control = self._to_control(checked_action(action, self.action_shape))
+        self._simulator.use_own_context()
         reward, discount, frames = 0.0, 1.0, 0
         while frames < self._action_repeat and self._frames_left:
             self._outcome = outcome = self._simulator.step(control.copy())
@@ -100,6 +102,7 @@ class ExternalEnvironment:
         self._random = np.random.default_rng(seed)
 
     def render(self, size: int = 256) -> np.ndarray:
+        self._simulator.use_own_context()
         return as_rgb(self._image(self._views[0], size), size)
 
     def state_dict(self) -> dict[str, Any]:
@@ -143,7 +146,8 @@ class ExternalEnvironment:
     def _image_name(self, camera: Camera) -> str | None:
         """The image observation with this name or index."""
         names = self._image_names
-        return ({name: name for name in names} | dict(enumerate(names))).get(camera or 0)  # type: ignore
+        choices: dict[Camera, str] = {**{name: name for name in names}, **dict(enumerate(names))}
+        return choices.get(camera or 0)
 
     def _image(self, camera: Camera, size: int) -> np.ndarray:
         """The camera's image observation, or else what the simulator renders."""

@@ -15,41 +15,33 @@ from drqv2.envs.tasks import GYM
 from drqv2.errors import UserError
 
 
-class Registration:
-    """Carries this process's registration of a Gymnasium ID to another process, which never ran the script.
+def pickle_registration(task_name: str) -> bytes:
+    """Return this process's registration of a task's ID, for a process that never ran the user's script.
 
-    Classes and functions of the script itself are pickled with their code.
+    The script's own classes are pickled with their code. If that fails, the other process finds no such ID.
     """
+    if not (task_name.startswith(GYM) and "gymnasium" in sys.modules):
+        return b""
+    import cloudpickle
+    from gymnasium.envs.registration import load_env_creator, registry
 
-    def __init__(self, task_name: str) -> None:
-        self._id = task_name.removeprefix(GYM) if task_name.startswith(GYM) else None
-        self._pickled = b""
+    env_id = task_name.removeprefix(GYM)
+    specs = {name: spec for name, spec in registry.items() if env_id in (name, name.rpartition("-v")[0])}
+    try:
+        for name, spec in specs.items():
+            if str(spec.entry_point).startswith("__main__:"):
+                creator: Any = load_env_creator(str(spec.entry_point))
+                specs[name] = replace(spec, entry_point=creator)
+        return cloudpickle.dumps(specs)
+    except (pickle.PicklingError, AttributeError, TypeError, RuntimeError):
+        return b""
 
-    def __getstate__(self) -> dict[str, Any]:
-        if self._pickled or not (self._id and "gymnasium" in sys.modules):
-            return vars(self)
-        import cloudpickle
-        from gymnasium.envs.registration import load_env_creator, registry
 
-        specs = [spec for name, spec in registry.items() if self._id in (name, name.rpartition("-v")[0])]
-        for index, spec in enumerate(specs):
-            if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-                specs[index] = replace(spec, entry_point=load_env_creator(spec.entry_point))
-        try:
-            return {"_id": self._id, "_pickled": cloudpickle.dumps(specs)}
-        except (pickle.PicklingError, TypeError, RuntimeError) as error:
-            raise UserError(
-                f"{self._id} cannot be sent to another process ({error}); "
-                f"register it in a module, and write task=gym/MODULE:{self._id}"
-            ) from error
+def register(pickled: bytes) -> None:
+    choose_renderer()  # unpickling may import MuJoCo, which then fixes its renderer
+    from gymnasium import registry
 
-    def install(self) -> None:
-        """Register the ID, if this object came from another process."""
-        if self._pickled:
-            choose_renderer()  # unpickling may import MuJoCo, which then fixes its renderer
-            from gymnasium import registry
-
-            registry.update({spec.id: spec for spec in pickle.loads(self._pickled)})
+    registry.update(pickle.loads(pickled))
 
 
 def make_gym(env_id: str, kwargs: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
@@ -75,7 +67,7 @@ def make_gym(env_id: str, kwargs: Mapping[str, Any], settings: Mapping[str, Any]
             env = gymnasium.make(env_id, **options)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         is_unknown = isinstance(error, gymnasium.error.UnregisteredEnv) and ":" not in env_id
-        hint = f" If a module registers it, write task=gym/MODULE:{env_id}" * is_unknown
+        hint = f" Register it in a module, and write task=gym/MODULE:{env_id}" * is_unknown
         raise UserError(f"Gymnasium cannot make {env_id}: {' '.join(str(error).split())}{hint}") from error
 
     renderer = getattr(env.unwrapped, "mujoco_renderer", None)

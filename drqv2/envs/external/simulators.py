@@ -48,6 +48,7 @@ class Simulator:
     def __init__(self, env: Any) -> None:
         self.env = env
         self._renderers: list[Any] = []
+        self._mujoco: Any = None  # Gymnasium's renderer
 
     def reset(self, seed: int) -> Outcome:
         raise NotImplementedError
@@ -68,19 +69,21 @@ class Simulator:
 
     def state_dict(self) -> list[Any]:
         """The state of each layer: its own `state_dict`, or the plain attributes of a user's wrapper."""
-        states = []
-        for layer in self._stateful_layers():
-            if _has_state(layer):
-                states.append(encode(layer.state_dict(), f"{type(layer).__name__}.state_dict()"))
-            else:
-                states.append(save_attributes(layer))
-        return states
+        return [
+            encode(layer.state_dict(), f"{type(layer).__name__}.state_dict()")
+            if _has_state(layer)
+            else save_attributes(layer)
+            for layer in self._stateful_layers()
+        ]
 
     def load_state_dict(self, states: list[Any]) -> None:
         if len(layers := self._stateful_layers()) != len(states):
             raise UserError("the environment has gained or lost a wrapper or a state_dict since it was saved")
         for layer, state in zip(layers, states, strict=True):
-            layer.load_state_dict(decode(state)) if _has_state(layer) else load_attributes(layer, state)
+            if _has_state(layer):
+                layer.load_state_dict(decode(state))
+            else:
+                load_attributes(layer, state)
 
     def find_renderers(self) -> None:
         """Call it after the first image, for which the environment may have made one."""
@@ -93,21 +96,25 @@ class Simulator:
         if hasattr(self.env, "close"):
             self.env.close()
         if self._renderers:  # what is collected later would free the textures of another environment
-            renderer = None
-            vars(self).update(env=None, _mujoco=None, _renderers=[])
+            self.env = self._mujoco = renderer = None
+            self._renderers = []
             gc.collect()
 
-    def _use_own_context(self) -> None:
+    def use_own_context(self) -> None:
         for renderer in self._renderers:
             use_context(renderer)
 
     def _stateful_layers(self) -> list[Any]:
-        """From the outermost inwards, without Gymnasium's own wrappers."""
-        layers = [self.env]
-        while hasattr(inner := _inner(layers[-1]), "step") and not any(inner is each for each in layers):
-            layers.append(inner)
-        wrappers = [each for each in layers[:-1] if not type(each).__module__.startswith("gymnasium.")]
-        return [each for each in layers if _has_state(each) or any(each is other for other in wrappers)]
+        """Return, from the outermost inwards, the user's wrappers and whatever has a `state_dict`."""
+        layers, layer = [], self.env
+        while hasattr(layer, "step"):
+            attributes = getattr(layer, "__dict__", {})
+            inner = attributes.get("env", attributes.get("_env"))
+            is_users_wrapper = hasattr(inner, "step") and not type(layer).__module__.startswith("gymnasium.")
+            if is_users_wrapper or _has_state(layer):
+                layers.append(layer)
+            layer = None if inner is layer else inner
+        return layers
 
     def _set_bounds(self, space: Any, low: Any, high: Any) -> None:
         if low is None or np.dtype(space.dtype).kind != "f":
@@ -115,11 +122,6 @@ class Simulator:
         self.low, self.high = (np.broadcast_to(np.asarray(b, space.dtype), space.shape) for b in (low, high))
         if not (np.abs([self.low, self.high], dtype=np.float64) < 1e10).all():
             raise UserError(f"the actions are unbounded, {space}; give them finite bounds")
-
-
-def _inner(layer: Any) -> Any:
-    attributes = getattr(layer, "__dict__", {})
-    return attributes.get("env", attributes.get("_env"))
 
 
 def _has_state(layer: Any) -> bool:
@@ -141,24 +143,21 @@ class GymnasiumSimulator(Simulator):
         space = env.action_space
         self._set_bounds(space, getattr(space, "low", None), getattr(space, "high", None))
         self.time_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-        self._mujoco: Any = getattr(getattr(env, "unwrapped", env), "mujoco_renderer", None)
+        self._mujoco = getattr(getattr(env, "unwrapped", env), "mujoco_renderer", None)
 
     def reset(self, seed: int) -> Outcome:
-        self._use_own_context()
         if not _takes_seed(self.env.reset):
             raise UserError(f"the environment's reset takes no seed; {_OLD_GYM}")
         observation, info = _checked_result("reset", self.env.reset(seed=seed), 2)
         return Outcome(named(observation), info=info)
 
     def step(self, action: np.ndarray) -> Outcome:
-        self._use_own_context()
         observation, reward, terminated, truncated, info = _checked_result("step", self.env.step(action), 5)
         return Outcome(named(observation), reward, float(not terminated), bool(terminated or truncated), info)
 
     def render(self, camera: Camera, size: int) -> np.ndarray | None:
         if getattr(self.env, "render_mode", None) != "rgb_array":
             return None
-        self._use_own_context()
         if camera is None or not self._mujoco:
             return self.env.render() if camera in (None, 0) else None
         names = self._camera_names()
@@ -216,7 +215,6 @@ class DmEnvSimulator(Simulator):
         self._set_bounds(spec, getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf))
 
     def reset(self, seed: int) -> Outcome:
-        self._use_own_context()
         # dm_env has no way to seed. These are its own method, the composer's generator and the suite's.
         task = getattr(self.env, "task", None)
         for holder in (self.env, getattr(self.env, "random_state", None), getattr(task, "random", None)):
@@ -225,12 +223,10 @@ class DmEnvSimulator(Simulator):
         return Outcome(named(self.env.reset().observation))
 
     def step(self, action: np.ndarray) -> Outcome:
-        self._use_own_context()
         step = self.env.step(action)
         return Outcome(named(step.observation), step.reward, float(step.discount), step.last())
 
     def render(self, camera: Camera, size: int) -> np.ndarray | None:
-        self._use_own_context()
         try:
             return self.env.physics.render(size, size, camera_id=camera or 0)
         except (AttributeError, ValueError):
@@ -250,12 +246,10 @@ class OwnSimulator(Simulator):
         self.low = -self.high
 
     def reset(self, seed: int) -> Outcome:
-        self._use_own_context()
         self.env.seed(seed)
         return self._outcome(self.env.reset())
 
     def step(self, action: np.ndarray) -> Outcome:
-        self._use_own_context()
         return self._outcome(self.env.step(action))
 
     @staticmethod
