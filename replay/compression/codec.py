@@ -58,24 +58,37 @@ class Decoder:
         for slot in np.flatnonzero(self._loaded != self._writes):
             self._decompressors[slot] = _decompressor(self._references[slot, : self._sizes[slot]])
             self._loaded[slot] = self._writes[slot]
-        decompress = [decompressor.decompress for decompressor in self._decompressors]
-        frame_bytes = out.shape[1]
-        places, raw = np.arange(len(offsets)) if places is None else places, sizes == frame_bytes
+        places, raw = np.arange(len(offsets)) if places is None else places, sizes == out.shape[1]
         if raw.any():
             _copy(source, offsets[raw], out, places[raw])
-        if raw.all():
-            return
-        stored, target, starts = source.data, out.reshape(-1).data, places * frame_bytes
+        if not raw.all():
+            self._decompress(source, offsets[~raw], sizes[~raw], slots[~raw], out, places[~raw])
 
-        # In the order of storage, a frame wanted twice is decoded once and one reference is hot at a time.
-        order = np.flatnonzero(~raw)
-        order = order[np.argsort(offsets[order])]
-        jobs = (column[order].tolist() for column in (offsets, sizes, slots, starts))
-        previous, frame = -1, b""
-        for offset, size, slot, start in zip(*jobs, strict=True):
-            if offset != previous:
-                previous, frame = offset, decompress[slot](stored[offset : offset + size])
-            target[start : start + frame_bytes] = frame
+    def _decompress(
+        self,
+        source: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        slots: np.ndarray,
+        out: np.ndarray,
+        places: np.ndarray,
+    ) -> None:
+        """In the order of storage, so that one reference is hot at a time. A frame wanted twice is copied."""
+        stored, target, size = source.data, out.reshape(-1).data, out.shape[1]
+        offsets, firsts, inverse = np.unique(offsets, return_index=True, return_inverse=True)
+        ends, slots, starts = offsets + sizes[firsts], slots[firsts], places[firsts] * size
+        first, last = _runs(
+            (offsets[1:] != ends[:-1]) | (np.diff(starts) != size) | (slots[1:] != slots[:-1])
+        )
+        jobs = slots[first], offsets[first], ends[last], starts[first], starts[last] + size
+        for slot, offset, end, start, stop in zip(*(column.tolist() for column in jobs), strict=True):
+            reader = self._decompressors[slot].stream_reader(stored[offset:end], read_across_frames=True)
+            reader.readinto(target[start:stop])
+        repeated = starts[inverse] != places * size
+        for start, copy in zip(
+            starts[inverse][repeated].tolist(), (places[repeated] * size).tolist(), strict=True
+        ):
+            target[copy : copy + size] = target[start : start + size]
 
 
 def _copy(source: np.ndarray, offsets: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
@@ -85,10 +98,14 @@ def _copy(source: np.ndarray, offsets: np.ndarray, out: np.ndarray, places: np.n
         frame_at_every_byte = np.ndarray(source.size - size + 1, f"V{size}", source, strides=(1,))
         out.view(frame_at_every_byte.dtype)[:, 0][places] = frame_at_every_byte[offsets]
         return
-    # Frames that are neighbours on both sides, as most of a stack's are, go in one copy.
-    apart = (np.diff(offsets) != size) | (np.diff(places) != 1)
-    edges = np.concatenate([[0], np.flatnonzero(apart) + 1, [len(offsets)]])
-    jobs = offsets[edges[:-1]], places[edges[:-1]] * size, np.diff(edges) * size
+    first, last = _runs((np.diff(offsets) != size) | (np.diff(places) != 1))
+    jobs = offsets[first], places[first] * size, (last + 1 - first) * size
     stored, target = source.data, out.reshape(-1).data
     for offset, start, length in zip(*(column.tolist() for column in jobs), strict=True):
         target[start : start + length] = stored[offset : offset + length]
+
+
+def _runs(apart: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first and last frame of each run of neighbours, which go in one call as most of a stack does."""
+    lasts = np.flatnonzero(apart)
+    return np.append(0, lasts + 1), np.append(lasts, len(apart))

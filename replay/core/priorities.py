@@ -78,7 +78,11 @@ class Priorities:
     def state(self) -> dict[str, Any]:
         """As text, because a checkpoint holds plain values."""
         held = np.concatenate(self._held, dtype="<f8")
-        return {"exponent": self._exponent, "highest": self._highest, "held": base64.b64encode(held.data).decode()}
+        return {
+            "exponent": self._exponent,
+            "highest": self._highest,
+            "held": base64.b64encode(held.data).decode(),
+        }
 
     def load(self, state: Mapping[str, Any] | None) -> None:
         """Take the state of the same contents. With none, every transition gets the priority 1."""

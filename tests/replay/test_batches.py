@@ -145,9 +145,9 @@ def test_a_frame_that_stacks_share_is_decoded_once(window, monkeypatch):
         def __init__(self, reference):
             self.real = make(reference)
 
-        def decompress(self, stored):
-            decoded.append(self.real.decompress(stored))
-            return decoded[-1]
+        def stream_reader(self, stored, **options):
+            decoded.extend(self.real.stream_reader(stored, **options).read(10**6)[::192])  # a byte a frame
+            return self.real.stream_reader(stored, **options)
 
     monkeypatch.setattr(codec, "_decompressor", Counting)
     with small_buffer(
@@ -158,4 +158,4 @@ def test_a_frame_that_stacks_share_is_decoded_once(window, monkeypatch):
             buffer.add(grey(t), [t], 0, 1, last=t == 12)
         batch = buffer.sample()
     shown = np.union1d([batch.obs, batch.next_obs], batch.extras.get("obs_window", batch.obs))
-    assert sorted(frame[0] for frame in decoded) == list(shown)
+    assert sorted(decoded) == list(shown)
