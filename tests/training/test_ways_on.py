@@ -98,7 +98,7 @@ def test_a_renamed_folder_says_so_and_goes_on_under_its_new_name(straight, tmp_p
 @pytest.mark.slow
 def test_side_outputs_that_fail_cost_only_themselves(straight, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", str(tmp_path / "no-ffmpeg"))
-    monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
+    monkeypatch.delattr("google_crc32c.value")
     assert_same_run(run(tmp_path, "save_train_video=true"), straight)
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert [sum(word in each for each in warnings) for word in ("video", "TensorBoard")] == [1, 1]
