@@ -15,8 +15,8 @@ from drqv2.build.run import Run
 from drqv2.build.trainer import build_trainer
 from drqv2.errors import DivergenceError, Interrupted, Stopped, UserError
 from drqv2.evaluation.periodic import OnEval
+from drqv2.isolation import isolated
 from drqv2.loggers.console import logging_to_file
-from drqv2.resources.isolation import isolated
 from drqv2.resources.stopping import StopSignals
 from drqv2.runs import trust
 from drqv2.runs.origin import train_command

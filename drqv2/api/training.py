@@ -11,7 +11,7 @@ from hydra.core.utils import env_override
 from drqv2.api import run
 from drqv2.config import compose_job
 from drqv2.evaluation.periodic import OnEval
-from drqv2.resources.isolation import isolated
+from drqv2.isolation import isolated
 from drqv2.runs.csv_reading import read_later
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.status import read_status

@@ -24,8 +24,8 @@ from drqv2.check.setup import Setup
 from drqv2.config import Config, compose_job
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
+from drqv2.isolation import isolated
 from drqv2.resources.hardware import Hardware
-from drqv2.resources.isolation import isolated
 from drqv2.resources.trial import try_environment
 from drqv2.runs.files import check_writable
 from drqv2.validation import UserPath, check

@@ -32,7 +32,7 @@ def main(argv: Sequence[str]) -> None:
 
 def _score(options: Options) -> list[Row]:
     from drqv2.evaluation.scoring import score_runs
-    from drqv2.resources.isolation import isolated
+    from drqv2.isolation import isolated
 
     with isolated():
         return score_runs(options)

@@ -3,7 +3,6 @@
 import errno
 import re
 import shutil
-import sys
 
 import pytest
 
