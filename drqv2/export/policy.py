@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -99,7 +99,7 @@ def _metadata(policy: Policy) -> dict[str, Any]:
 def _action_bounds(policy: Policy) -> dict[str, list[float]]:
     try:
         with closing(policy.make_env()) as env:
-            low, high = env.action_bounds
+            low, high = cast(Any, env).action_bounds
     except UserError as error:  # a policy is often exported where its simulator cannot start
         log.warning(f"the file has no action_low or action_high, because {error}")
         return {}
