@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -48,8 +47,8 @@ def measure(setup: Setup) -> Timings:
         folder = RunFolder(run.train(values, Path(scratch, "timed")))
         rows, evaluations = read_table(folder.table("train")), read_table(folder.table("eval"))
 
-    laps = [(row["frame"] - last["frame"], row) for last, row in pairwise([{"frame": 0}, *rows])]
-    laps = [(frames, row) for frames, row in laps if row["frame"] > start]
+    starts = [0, *(row["frame"] for row in rows)]
+    laps = [(row["frame"] - at, row) for at, row in zip(starts, rows, strict=False) if row["frame"] > start]
     timed_steps = sum(frames for frames, _ in laps) / config.action_repeat
     evaluation = sum(row["eval_time"] for _, row in laps)
     stages = {stage: sum(row[column] for _, row in laps) / timed_steps for stage, column in STAGES.items()}
