@@ -15,8 +15,8 @@ from replay.buffer import ReplayBuffer
 from replay.core.checks import StepChecks
 from replay.core.layout import Layout
 from replay.core.sampling import Batch
+from replay.core.stacks import StackLayout, without_padding
 from replay.settings import Settings
-from replay.stacks import StackLayout, without_padding
 from replay.system.interrupts import uninterrupted
 
 try:
