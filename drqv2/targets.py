@@ -62,6 +62,9 @@ def target_nodes(value: Any, key: str = "") -> Iterator[tuple[str, Mapping[str, 
     """Yield the dotted key and the node of every `_target_` in a config, however deep."""
     if key.count(".") > 50:
         raise UserError(f"the setting {key.partition('.')[0]} is nested too deeply, or contains itself")
+    # Checking the config would decode such a key, and so turn up a _target_ that was never seen here.
+    if isinstance(value, Mapping) and any(isinstance(name, bytes) for name in value):
+        raise UserError(f"{key or 'the config'} has a key that is bytes, not text")
     if isinstance(value, Mapping) and "_target_" in value:
         yield key, value
     if isinstance(value, Mapping | list | tuple):

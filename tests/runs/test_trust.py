@@ -13,7 +13,7 @@ from drqv2.analysis import command as report
 from drqv2.errors import UserError
 from drqv2.export import command as export
 from drqv2.runs.stored_config import read_run_config
-from drqv2.runs.trust import is_own_class
+from drqv2.runs.trust import check_policy, is_own_class
 from tests.training.runs import RENDERED, results, resume, run, snapshot
 
 SHORT = ["num_train_frames=20", "num_seed_frames=20", "eval_every_frames=20"]
@@ -118,6 +118,18 @@ def test_a_download_is_not_resumed_either(download, tmp_path, name):
     with pytest.raises(UserError, match=f"{name}.*trust=true"):
         resume(folder)
     assert nothing_ran(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"eval_wrappers": [{b"_target_": "stranger.Bonus"}]},
+        {"env": {b"kwargs": {"env_id": "stranger:Thing-v0"}}},
+    ],
+)
+def test_a_key_that_is_bytes_hides_no_code(stored, tmp_path):
+    with pytest.raises(UserError, match="has a key that is bytes"):
+        check_policy(stored, tmp_path, trust=False)
 
 
 def test_a_resume_writes_nothing_outside_a_download(download, tmp_path):
