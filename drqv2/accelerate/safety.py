@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drqv2.accelerate.watch import reachable
+from drqv2.accelerate.watch import is_own, reachable
 
 _KNOWN_PACKAGES = "drqv2.", "torch.nn.modules.", "torch.optim."
 _GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
@@ -32,10 +32,12 @@ def unknown_code(agent: nn.Module) -> str | None:
 
 
 def host_data(agent: nn.Module, device: torch.device) -> str | None:
-    """Name the first array, generator or misplaced tensor. A graph would keep the values that it gave."""
+    """Name the first thing whose changes cannot be watched. A graph would keep the values that it gave."""
     for name, each in reachable(agent):
         if isinstance(each, np.ndarray) or (isinstance(each, Tensor) and each.device.type != device.type):
             return f"{name} is not a tensor on {device}; register it as a buffer"
         if isinstance(each, _GENERATORS):
             return f"{name} is a random generator; draw from torch's global one"
+        if any(vars(base).get("__slots__") for base in filter(is_own, type(each).__mro__)):
+            return f"{name} has __slots__, which hide its changes; use ordinary attributes"
     return None

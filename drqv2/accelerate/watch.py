@@ -31,9 +31,9 @@ def reachable(agent: nn.Module) -> list[tuple[str, Any]]:
             for key, item in _entries(value).items():
                 if key not in _UNWATCHED and not key.startswith("__"):
                     visit(name if key in _UNNAMED else f"{name}.{key}", item)
-        elif isinstance(value, nn.Module | torch.optim.Optimizer | SimpleNamespace) or _is_own(type(value)):
+        elif isinstance(value, nn.Module | torch.optim.Optimizer | SimpleNamespace) or is_own(type(value)):
             visit(name, getattr(value, "__dict__", None))
-            for base in filter(_is_own, type(value).__mro__):
+            for base in filter(is_own, type(value).__mro__):
                 visit(base.__name__, base)
 
     visit("agent", agent)
@@ -93,7 +93,7 @@ class Watch:
         return [*map(Tensor.data_ptr, self._tensors), *map(attrgetter("requires_grad"), self._tensors)]
 
 
-def _is_own(kind: type) -> bool:
+def is_own(kind: type) -> bool:
     """Whether a class is the project's or a user's, and not torch's, NumPy's or the standard library's."""
     package = kind.__module__.partition(".")[0]
     return package == "__main__" or not (package in ("torch", "numpy") or package in sys.stdlib_module_names)
@@ -107,7 +107,7 @@ def _live_values(holder: Any) -> Any:
 def _entries(holder: Any) -> dict[str, Any]:
     """A container's or a class's entries by name, or by position where they have none."""
     if isinstance(holder, type):
-        return dict(vars(holder)) if _is_own(holder) else {}
+        return dict(vars(holder)) if is_own(holder) else {}
     items = holder.items() if isinstance(holder, dict) else enumerate(holder)
     return {key if isinstance(key, str) else str(index): item for index, (key, item) in enumerate(items)}
 

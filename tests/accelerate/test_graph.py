@@ -1,5 +1,6 @@
 """A captured or compiled step gives the eager step's results, whatever the agent does."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -188,6 +189,11 @@ class ReplacesABuffer(DrQV2Agent):
         return super().learn(batch, stddev)
 
 
+@dataclass(slots=True)
+class Slotted:
+    value: float = 1.0
+
+
 class UsesTorchsAdam(DrQV2Agent):
     def __init__(self, **settings):
         super().__init__(**settings)
@@ -216,6 +222,10 @@ class UsesTorchsAdam(DrQV2Agent):
         (
             changing(lambda _: np.random.default_rng(0), lambda rng: rng.random(), lambda _: None),
             "held is a random generator",
+        ),
+        (
+            changing(lambda _: Slotted(), lambda s: s.value, lambda a: setattr(a.held, "value", 3.0)),
+            "held has __slots__",
         ),
     ],
 )
