@@ -59,9 +59,8 @@ def export_replay(folder: RunFolder, out: Path) -> int:
     snapshot = saved.load(folder.snapshot, saved.SNAPSHOT)
     config, checkpoint = upgrade_config(snapshot["config"]), snapshot["replay"]
     if not checkpoint:
-        raise UserError(
-            f"{folder.path} has no saved replay: it ran with snapshot.replay={config['snapshot']['replay']}"
-        )
+        cause = "offline=true" if config["offline"] else f"snapshot.replay={config['snapshot']['replay']}"
+        raise UserError(f"{folder.path} has no saved replay: it ran with {cause}")
     if any(out.glob("*.npz")):
         raise UserError(f"{out} already holds episodes; choose another out=FOLDER")
     directory = folder.saved_replay(config["snapshot"]["replay_dir"], snapshot["run_id"])
