@@ -87,7 +87,7 @@ class EpisodeRecorder:
         self._close()
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"start": self._start, "end": self._end}
+        state: dict[str, Any] = {"start": self._start, "end": self._end}
         if self._start:
             actions = torch.from_numpy(np.array(self._actions))
             state |= {"actions": actions, "steps": self.steps, "first_frame": self._first_frame}
