@@ -58,7 +58,7 @@ def _save(draw: Callable[[], Figure | None], stem: Path) -> Path | None:
                 return None
             stem.parent.mkdir(exist_ok=True)
             figure.savefig(png, dpi=300)
-            figure.set_layout_engine("none")  # laid out once is enough
+            figure.set_layout_engine("none")  # the PDF reuses the PNG's layout
             figure.savefig(pdf, metadata={"CreationDate": None})
     except Exception as error:  # the tables and the other figures are still worth having
         log.warning(f"the figure {stem.name} is left out: {error}")

@@ -106,7 +106,8 @@ def _fewest_groups(configs: dict[int, RunConfig]) -> list[tuple[Settings, set[in
     settings = {index: _settings(config) for index, config in configs.items()}
     changed = {index: changes_from_paper(config) for index, config in configs.items()}
     keys = sorted({key for changes in changed.values() for key in changes})
-    # An override can be a change on one task and the paper's value on another, hence the second kind.
+    # An override can be a change on one task and the paper's value on another, so propose both each
+    # run's changes and its values of every key that any run changes.
     proposals = [*changed.values(), *({key: each.get(key) for key in keys} for each in settings.values())]
 
     def fits(index: int, changes: Settings) -> bool:

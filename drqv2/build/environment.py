@@ -90,7 +90,7 @@ def env_spec(config: Config) -> EnvSpec:
     memory = MUJOCO_BYTES
     if is_external(config.task_name):
         shortest = min(_SHORTEST_EPISODE, max(1, trial["shortest_episode"] // 2))
-        # The first figure lacks the libraries if this process had loaded them before.
+        # `first` leaves out MuJoCo's libraries if this process had loaded them before the trial.
         first, further = trial["memory_bytes"]
         memory = max(first, further + _MUJOCO_LIBRARY_BYTES * trial["uses_mujoco"]), further
     if background_folders(config):

@@ -46,7 +46,7 @@ def config_in_force(
         merged["import_paths"] = list(dict.fromkeys(new["import_paths"] + old["import_paths"]))
     is_named, is_sweep = values.get("resume") is not None, bool(forced_settings)
     asked = [*_typed(new, overrides, stored_overrides), *forced_settings]
-    if not is_sweep:  # which has compared its files with the run when it was launched
+    if not is_sweep:  # a sweep compared its files with the run at launch
         asked += _asked_by_files(old, new, overrides, stored_overrides, is_named)
     for key in (key for key in asked if key not in Invocation.model_fields):
         value = _checked(key, new.get(key))
@@ -60,7 +60,7 @@ def config_in_force(
             )
         group, _, name = key.rpartition(".")
         (merged[group] if group else merged)[name] = value
-    if not is_sweep:  # there, a setting may take effect in other jobs only
+    if not is_sweep:  # in a sweep, a setting may be meant for its other jobs
         check_overruled(merged, typed_keys([each for each in overrides if each not in stored_overrides], new))
     return Config.from_values(merged), list(dict.fromkeys([*stored_overrides, *overrides]))
 
@@ -73,8 +73,9 @@ def _checked(key: str, value: Any) -> Any:
 
 def _may_change(key: str, value: Any, old: Mapping[str, Any]) -> bool:
     if old["offline"] and (key == "offline" or (key in SETTINGS and OFFLINE in SETTINGS[key].unused_with)):
-        return True  # it has had no effect so far
-    return role_of(key) != "learning" or bool(key == "demos.path" and old[key] and value)  # they may move
+        return True  # an offline run has not used these settings yet
+    moves_demos = bool(key == "demos.path" and old[key] and value)
+    return role_of(key) != "learning" or moves_demos
 
 
 def _typed(new: Mapping[str, Any], overrides: Sequence[str], earlier: Sequence[str]) -> list[str]:

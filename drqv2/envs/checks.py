@@ -60,7 +60,7 @@ class CheckedEnvironment:
         return getattr(object.__getattribute__(self, "_env"), name)
 
     def reset(self) -> Step:
-        # An external environment's own changes to its model are its business.
+        # Restore the model only if a wrapper may have changed it. An environment's own changes must last.
         if len(self._layers) > 1 and getattr(self.innermost, "is_exposed", True):
             self._saved.restore_model()
         return self._check_image(self._env.reset())

@@ -192,7 +192,7 @@ class Evaluations:
                     return
                 results = self._pool.result()
             except DivergenceError as error:
-                error.step = progress["step"]  # its message has it already
+                error.step = progress["step"]  # so that at_step adds no second step to the message
                 raise
             row = self._logger.write("eval", self._row(progress, results))
             self._pending.popleft()

@@ -88,7 +88,7 @@ class EvaluationPool:
             while worker.unanswered >= len(self._outstanding):
                 if not (wait or worker.is_ready()):
                     return False
-                self._played |= worker.result(self._while_waiting) or {}  # None says that it is built
+                self._played |= worker.result(self._while_waiting) or {}  # its first answer is None
         return True
 
     def _while_waiting(self) -> None:

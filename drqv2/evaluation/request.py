@@ -27,7 +27,7 @@ class Setup(NamedTuple):
     seed: int  # seeds the global generators while the factories run
     skip_diverged: bool = False  # end an episode where its physics diverges, instead of raising
     proprio: bool = False  # the agent also gets `Step.extras["proprio"]`
-    has_user_code: bool = True  # which may keep state that no `state_dict` shows
+    has_user_code: bool = True  # a user's class may keep state that no `state_dict` shows
     made_with: Mapping[str, Any] | None = None  # stored with recorded episodes
 
     @classmethod

@@ -1,1 +1,1 @@
-"""The run folder: its tables, snapshots, policies and status. See docs/format.md."""
+"""The run folder: its tables, snapshots, policies and status. See docs/snapshots.md."""

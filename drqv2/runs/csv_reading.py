@@ -41,7 +41,7 @@ def check_table(path: Path) -> None:
 
 
 def read_later(path: Path) -> Callable[[], list[Row]]:
-    """Return a function that gives the rows as they are now. Until then they take a tenth of the memory."""
+    """Read the rows now, and return a function that gives them. They wait pickled, to save memory."""
     rows, batches = read_rows(path), []
     while batch := list(itertools.islice(rows, 1000)):
         batches.append(pickle.dumps(batch))
@@ -135,7 +135,8 @@ class Sheet:
                 if "frame" in column_names([cell.strip('"\r\n ') for cell in self._line.split(delimiter)]):
                     self._delimiter = delimiter
                     return True
-            if not re.fullmatch(r"sep=.\s+", self._line):  # Excel's hint is wrong once the file has commas
+            # Drop Excel's "sep=;" line, because the file is rewritten with commas.
+            if not re.fullmatch(r"sep=.\s+", self._line):
                 self.preamble += self._line.rstrip("\r\n") + "\n"
             if self._line_number > 1000:
                 break

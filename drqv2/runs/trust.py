@@ -36,7 +36,8 @@ def check_policy(stored: Values, path: Path, trust: bool) -> dict[str, Any]:
         return targets.with_code_folders(stored)
     code = _code(stored, also_own=_OWN_TRACKERS)
     _refuse(path, [name for name, _ in code])
-    return {**stored, "import_paths": []}  # our classes need none, and they could supply an optional import
+    # Our classes need no import paths, and a file in one could pose as an optional library.
+    return {**stored, "import_paths": []}
 
 
 def check_resume(

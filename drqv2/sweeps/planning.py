@@ -35,7 +35,7 @@ def plan_jobs(
         with _trying(job):
             if job.config.camera is not None and _renders_here():
                 check_environments(job.config)
-    pools = ("OMP_NUM_THREADS", "LP_NUM_THREADS") if pin_cpus else ()  # the second is the software renderer's
+    pools = ("OMP_NUM_THREADS", "LP_NUM_THREADS") if pin_cpus else ()  # torch's threads, and Mesa's
     limits = {name: os.environ.get(name, str(cpus)) for name in pools}
     plans, planned = dict[str, Plan](), []
     for job in jobs:
@@ -89,5 +89,5 @@ def _trying(job: Job) -> Iterator[None]:
 def _renders_here() -> bool:
     try:
         return bool(choose_renderer())
-    except UserError:  # a login node need not
+    except UserError:  # a login node may have no OpenGL
         return False

@@ -180,7 +180,7 @@ class Slurm(Launcher):
                 if status["state"] != "running":
                     report_end(folder, status)
                     waiting.remove(folder)
-            waiting = [folder for folder in waiting if read_ticket(folder)]  # unless it was deleted
+            waiting = [folder for folder in waiting if read_ticket(folder)]  # a deleted run has no ticket
         return self.wait
 
     @cached_property

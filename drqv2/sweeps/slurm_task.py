@@ -71,7 +71,7 @@ def _requeue(job_id: str, jobs: Sequence[Job], supervisor: Supervisor) -> None:
     try:
         subprocess.run(["scontrol", "requeue", job_id], capture_output=True, check=True, timeout=60)
     except (OSError, subprocess.SubprocessError) as error:
-        if signal.SIGTERM not in supervisor.signals:  # which a requeue sends to scontrol too
+        if signal.SIGTERM not in supervisor.signals:  # a successful requeue's TERM kills scontrol too
             cause = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip() or error
             for job in jobs:
                 mark(job.folder, "interrupted", f"reached its time limit, and could not be requeued: {cause}")

@@ -39,7 +39,7 @@ class Collector:
         self._stepping: deque[EpisodeRecorder] = deque()
 
     def start_steps(self) -> int:
-        """Act in every environment, unless steps are under way. Returns how many are."""
+        """Act in every environment, unless steps are under way. Returns the number under way."""
         if not self._stepping:
             # After a resume, some may have had their actions chosen already.
             waiting = {env: action for env in self._envs if (action := env.waiting_action) is not None}

@@ -97,7 +97,7 @@ class EpisodeRecorder:
     def restore(self, state: Mapping[str, Any], play_again: bool) -> bool:
         """Go on from a `state_dict`. Returns whether that is exact, as far as playing the episode shows.
 
-        An open episode that does not repeat is dropped. The next one begins from what that one began from.
+        An open episode that does not repeat is dropped, and the next begins from its starting state.
         """
         is_exact = play_again and not (state["start"] and state["can_repeat"] and not self._repeats(state))
         if state["end"] or not is_exact:

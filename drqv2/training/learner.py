@@ -47,7 +47,7 @@ class Learner:
             schedule.updates += 1
 
     def end_episode(self) -> None:
-        """Apply the TD errors that are waiting. The episode's row has just waited for the device anyway."""
+        """Apply the waiting TD errors. Logging the episode has just synchronised the device."""
         if self.priorities:
             self.priorities.apply()
 

@@ -23,7 +23,7 @@ class Loader:
         self.draws: deque[Draw] = deque()  # of batches `served`, `served + 1` and so on
         self._decoding = 0  # how many of them have been given a slot
         self._found_nothing = False  # since the contents last changed
-        self._drawn = self._drawn_before = 0  # since then, and between the two changes before
+        self._drawn = self._drawn_before = 0  # batches since that change, and in the interval before it
         self._wants_pixels = False  # whether the last batch was decoded
         self.served = 0
         self.start_workers()

@@ -53,7 +53,7 @@ def read_upstream_snapshot(path: str | Path, whole: bool = False) -> UpstreamSna
         cause = error.strerror or str(error)
     except zipfile.BadZipFile as error:
         cause = f"it is truncated, damaged or not written by torch.save ({error})"
-    except Exception as error:  # as above
+    except Exception as error:  # damage can surface as nearly any type
         cause = str(error).partition("\n")[0] or type(error).__name__
     raise UserError(f"Cannot read {path} as a snapshot of upstream DrQ-v2: {cause}")
 
