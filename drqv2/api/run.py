@@ -70,22 +70,28 @@ def train(
         metadata = run_metadata(found, config, hardware, plan)
         run = Run(config, hardware, plan, folder, RunStatus(folder.path), metadata, resumption)
         try:
-            if not resumption:  # a resume can still be refused while its replay is read
-                _record_start(run, open_log)
-            with build_trainer(run, signals, on_eval) as trainer:
-                if resumption:
-                    _record_start(run, open_log)
-                    with signals.interruptible():
-                        restore_state(
-                            trainer.collector, trainer.learner, resumption.snapshot, config.seed_steps
-                        )
-                trainer.run()
+            _build_and_run(run, signals, open_log, on_eval)
         except BaseException as error:
             _record_failure(run, error)
         else:
             run.status.end("done")
             log.info(f"Finished. The results are in {folder.path}")
         return folder.path
+
+
+def _build_and_run(
+    run: Run, signals: StopSignals, open_log: Callable[[Path], None], on_eval: OnEval | None
+) -> None:
+    """Build, restore and run. Nothing refers to the trainer afterwards, so its memory can be collected."""
+    if not run.resumption:  # a resume can still be refused while its replay is read
+        _record_start(run, open_log)
+    with build_trainer(run, signals, on_eval) as trainer:
+        if run.resumption:
+            _record_start(run, open_log)
+            with signals.interruptible():
+                snapshot = run.resumption.snapshot
+                restore_state(trainer.collector, trainer.learner, snapshot, run.config.seed_steps)
+        trainer.run()
 
 
 def _record_start(run: Run, open_log: Callable[[Path], None]) -> None:

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -9,7 +10,9 @@ import pytest
 import torch
 
 import drqv2
+from drqv2.agent import DrQV2Agent
 from drqv2.errors import UserError
+from replay import ReplayBuffer
 from tests.training.runs import ROOT, TINY, assert_same_run
 
 
@@ -37,6 +40,18 @@ def test_on_eval_stops_a_run_that_a_second_call_on_another_thread_finishes(strai
     rows = drqv2.evaluate(tmp_path, frame="best", seed="run")
     assert rows[0]["episode_reward"] == max(row["episode_reward"] for row in second.eval_rows)
     assert process_state() == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stops", [False, True])
+def test_a_call_gives_its_memory_back(tmp_path, stops):
+    def held():
+        return sum(type(each) in (DrQV2Agent, ReplayBuffer) for each in gc.get_objects())
+
+    gc.collect()
+    before = held()
+    drqv2.train(*TINY, "num_train_frames=50", run_dir=tmp_path, on_eval=lambda row: stops and row["frame"])
+    assert held() == before
 
 
 def test_bad_input_raises(tmp_path):
