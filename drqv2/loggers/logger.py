@@ -45,7 +45,8 @@ class Logger:
         count_diverged: bool,
         best_by: str,
     ) -> None:
-        self.status, self.stopwatch = status, stopwatch.Stopwatch(progress.frame)
+        self.status = status
+        self.stopwatch = stopwatch.Stopwatch(progress.frame, memory.buffer.settings.num_envs)
         self.eval_scores: dict[int, tuple[float, float]] = {}  # by frame; the greatest is the best
         self._best_by, self._successes = best_by, {kind: set[str]() for kind in KINDS}
         self._progress, self._memory, self._total_frames = progress, memory, total_frames

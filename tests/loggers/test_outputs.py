@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from drqv2.loggers import stopwatch
 from drqv2.loggers.video import Video, wants_video
 
 
@@ -23,6 +24,15 @@ def test_a_terminal_gets_a_bar_with_the_speed_and_the_time_left():
             shown += part
     os.close(screen)
     assert b"10/1000 [00:0" in shown and b"frames/s" in shown
+
+
+def test_episodes_that_end_in_one_round_all_show_the_runs_speed(monkeypatch):
+    monkeypatch.setattr(stopwatch, "perf_counter", lambda: now)
+    now = 0
+    watch, speeds = stopwatch.Stopwatch(0, envs=2), []
+    for frame, now in [(998, 10), (1000, 10.001), (1998, 20), (2000, 20.001)]:  # noqa: B007
+        speeds.append(round(watch.lap(frame)["fps"]))
+    assert speeds == [100] * 4
 
 
 def test_max_videos_are_spread_from_the_start_to_the_end():
