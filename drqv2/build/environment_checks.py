@@ -29,6 +29,11 @@ def check_wrappers(config: Config) -> None:
 
 def check_environments(config: Config, shares_process: bool = False) -> None:
     """Build each environment that evaluation will. With `shares_process`, it will run beside training's."""
+    for _, node in targets.target_nodes([config.env, config.train_wrappers]):
+        if config.num_envs > 1 and (target := str(node["_target_"])).startswith("__main__."):
+            raise UserError(
+                f"with num_envs above 1, other processes must import {target}; move it to a module"
+            )
     make_plain = environment_factory(config, for_training=False)
     with own_randomness(config.seed):
         if config.camera is not None:

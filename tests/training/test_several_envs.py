@@ -1,5 +1,7 @@
 """`num_envs`: real processes, with episodes that end at different times."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import drqv2
 from drqv2.errors import UserError
 from drqv2.runs.csv_reading import read_table
 from drqv2.runs.status import read_status
+from tests.training.env_parts import Sketch
 from tests.training.runs import (
     PARTS,
     RENDERED,
@@ -74,6 +77,13 @@ def test_an_agent_that_acts_on_one_observation_learns_from_what_each_environment
         base=RENDERED,
     )
     assert {row["witnessed"] for row in results(tmp_path, "train") if "witnessed" in row} == {4}
+
+
+def test_a_wrapper_of_the_script_is_refused_before_a_folder_is_made(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "Sketch", Sketch, raising=False)
+    with pytest.raises(UserError, match=r"must import __main__\.Sketch; move it to a module"):
+        run(tmp_path / "run", "num_envs=2", "train_wrappers=[{_target_:__main__.Sketch}]")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_proprioception_comes_through(tmp_path):
