@@ -58,6 +58,15 @@ def set_random_state(state: Mapping[str, Any]) -> None:
             torch.cuda.set_rng_state(state["cuda"])
 
 
+def moved_since(state: Mapping[str, Any]) -> set[str]:
+    """The names of the generators that are no longer as they are in `state`."""
+
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    return {name for name, value in random_state().items() if plain(value) != plain(state[name])}
+
+
 def host_draws_since_now() -> Callable[[], bool]:
     """A function that says whether Python's or NumPy's generator has been drawn from since this call."""
     python, numpy = random.getstate(), np.random.get_state()

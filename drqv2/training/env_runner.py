@@ -1,6 +1,7 @@
 """What runs beside the loop, on a thread or in a process: one training environment. It needs no torch."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,10 +24,11 @@ class EnvRunner:
 
     def state_dict(self) -> dict[str, Any]:
         """All that decides the next episode, given its actions. Call it between episodes."""
-        return {"env": self.env.state_dict(), "random": cpu_random_state()}
+        # It is kept through that episode, in which the environment may change what it handed out.
+        return {"env": deepcopy(self.env.state_dict()), "random": cpu_random_state()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.env.load_state_dict(state["env"])
+        self.env.load_state_dict(deepcopy(state["env"]))
         set_random_state(state["random"])
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ import torch
 from drqv2.data import DeviceReplay
 from drqv2.envs import FrameStack, PhysicsDivergenceError, Step
 from drqv2.loggers.video import Video
+from drqv2.resources.randomness import moved_since, random_state
 from drqv2.training.env_runner import BackgroundEnv
 
 
@@ -99,7 +100,14 @@ class EpisodeRecorder:
 
         An open episode that does not repeat is dropped, and the next begins from its starting state.
         """
-        is_exact = play_again and not (state["start"] and state["can_repeat"] and not self._repeats(state))
+        is_exact = play_again
+        if play_again and state["start"]:
+            self._call("load_state_dict", state["start"])
+            before = random_state()
+            is_exact = self._repeats(state)
+            if state["end"] and not (is_exact or state["can_repeat"]):
+                # An episode need not repeat if it drew from a generator that the agent drew from too.
+                is_exact = bool(moved_since(before) & moved_since(state["end"]["random"]))
         if state["end"] or not is_exact:
             self._start, self._end = None, state["end"] or state["start"]
             self._call("load_state_dict", self._end)
@@ -114,7 +122,6 @@ class EpisodeRecorder:
         """Play the recorded episode. One that has ended is only compared, since the replay has it already."""
         actions, steps, is_open = list(state["actions"].numpy()), state["steps"], not state["end"]
         self._end = state["start"]
-        self._call("load_state_dict", self._end)
         self.start_reset(state["first_frame"])
         try:
             self.finish_reset() if is_open else self._see(self.env.result(), is_first=True)

@@ -38,6 +38,8 @@ def restore_state(
             "the environment does not repeat its recorded episode, so the resume is not exact, and that "
             "episode is dropped if it was open; the environment's state_dict must hold all that it remembers"
         )
+        if not schedule.updates:  # the replay must still get its seed steps, and its first episode
+            schedule.first_update_step = schedule.step + max(0, seed_steps - logger.transitions)
     if not snapshot["replay"]:
         schedule.first_update_step = schedule.step + seed_steps
     if not (snapshot["replay"] or snapshot["config"].get("offline")):

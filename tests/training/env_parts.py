@@ -92,3 +92,31 @@ class Forgetful(Wrapper):
     def step(self, action):
         step = super().step(action)
         return step._replace(reward=step.reward + self.next_bonus())
+
+
+class Unseeded(Wrapper):
+    """Pays what no seed decides."""
+
+    def observe(self, step):
+        return step._replace(reward=np.random.default_rng().random())
+
+
+class Tally(Wrapper):
+    """Pays more with each step, and neither hands out nor takes a copy of its state."""
+
+    unsaved_attributes = ("counts",)
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.counts = [0]
+
+    def observe(self, step):
+        self.counts[0] += 1
+        return step._replace(reward=step.reward + self.counts[0])
+
+    def state_dict(self):
+        return super().state_dict() | {"counts": self.counts}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.counts = state["counts"]

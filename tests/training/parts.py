@@ -8,9 +8,9 @@ import torch
 
 from drqv2.agent import DrQV2Agent
 from drqv2.envs import Wrapper
-from tests.training.env_parts import EvalMishap, Mishap, Sketch
+from tests.training.env_parts import EvalMishap, Forgetful, Mishap, Sketch
 
-__all__ = ["EvalMishap", "Mishap", "Sketch"]  # stored runs name them here
+__all__ = ["EvalMishap", "Forgetful", "Mishap", "Sketch"]  # stored runs name them here
 
 
 class Inflation(Wrapper):

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_snapshots_fall_on_their_frames_and_a_stop_loses_no_step(tmp_path):
-    settings = wrapped_in("Uneven", "Mishap"), "replay.priority_exponent=0.6"
+    settings = wrapped_in("Uneven", "Tally", "Mishap"), "replay.priority_exponent=0.6"
     straight = run(tmp_path / "straight", *settings)
     assert len({row["episode_length"] for row in results(straight, "train")}) > 2
     with stopped_at(47):
@@ -30,6 +30,23 @@ def test_an_environment_that_does_not_repeat_is_found_out(tmp_path, caplog, stop
     assert (status["state"], status["exact"]) == ("done", False)
     assert "the resume is not exact" in caplog.text
     assert {row["episode_length"] for row in results(tmp_path, "train")} == {20}
+
+
+@pytest.mark.parametrize(
+    ("noise", "is_forgetful"), [("NumpyNoise", True), ("NumpyNoise", False), ("TorchNoise", False)]
+)
+def test_one_that_draws_from_a_global_generator_is_checked_where_it_can_be(tmp_path, noise, is_forgetful):
+    names = ["Sketch", noise, *["Forgetful"] * is_forgetful]
+    nodes = ",".join(f"{{_target_:{PARTS}.{name}}}" for name in names)
+    run(tmp_path, f"train_wrappers=[{nodes}]", "eval_every_frames=null", "num_train_frames=60")
+    assert read_status(resume(tmp_path, "num_train_frames=62")).get("exact", True) is not is_forgetful
+
+
+def test_dropping_the_first_episode_puts_off_the_updates(tmp_path):
+    settings = wrapped_in("Unseeded"), "eval_every_frames=null", "num_seed_frames=4"
+    run(tmp_path, *settings, "num_train_frames=18")
+    progress = snapshot(resume(tmp_path, "num_train_frames=50"))["progress"]
+    assert progress["updates"] == 3  # at steps 20, 22 and 24, since an episode ends at 19
 
 
 def test_a_fraction_gives_each_step_several_updates_on_batches_of_their_own(tmp_path, monkeypatch):
