@@ -15,7 +15,7 @@ import yaml
 
 from drqv2.errors import UserError
 from drqv2.runs.files import replacing
-from drqv2.runs.status import STATUS_FILE, read_status
+from drqv2.runs.status import SILENT_SECONDS, STATUS_FILE, is_silent, read_status
 
 log = logging.getLogger(__name__)
 
@@ -207,7 +207,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other trainers out. The kernel releases the lock however the process ends."""
+        """Keep other trainers out. The kernel releases the lock however the process ends.
+
+        On a file system without locks, the other trainer's heartbeat tells instead.
+        """
         try:
             file = (self.path / ".lock").open("a")
         except OSError as error:
@@ -218,5 +221,12 @@ class RunFolder:
             except OSError as error:
                 if error.errno in (errno.EAGAIN, errno.EACCES):
                     raise UserError(f"another process is training in {self.path}") from None
-                log.warning(f"{self.path} cannot be locked ({error.strerror}); start no second run in it")
+                if (status := read_status(self.path)).get("state") == "running" and not is_silent(status):
+                    raise UserError(
+                        f"another process is training in {self.path}, says its {STATUS_FILE}; "
+                        f"if it was killed, try again in {SILENT_SECONDS} seconds"
+                    ) from None
+                log.warning(
+                    f"{self.path} cannot be locked ({error.strerror}); start no two runs in it at once"
+                )
             yield
