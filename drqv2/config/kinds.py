@@ -127,6 +127,6 @@ Conditions = Annotated[
     then(_conditions, "a [list], each item a scene's name or {name: NAME, wrappers: [...]}"),
 ]
 Comparable = Literal[
-    "task", "env", "action_repeat", "frame_stack", "image_size", "camera", "proprio", "discount"
+    "task", "env", "action_repeat", "frame_stack", "image_size", "camera", "proprio", "discount", "wrappers"
 ]
 TaskName = Annotated[str, Accepts("a suite or manipulation task, or gym/ID", is_text=True)]

@@ -1,10 +1,11 @@
 """Stored episodes: checked against the run and measured for its plan, then loaded into their own buffer."""
 
 import hashlib
+import json
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import cache
@@ -160,15 +161,13 @@ class _Digest:
 
 def _check_headers(files: list[Path], config: Config, spec: EnvSpec) -> tuple[int, bool]:
     """Refuse a misfit before any image is read. Returns the rows, and whether all say how they were made."""
-    ours, record_beside = made_with(config.values, config.train_wrappers), cache(_record_of_run)
-    warn_once: Callable[[str], None] = cache(log.warning)
+    wrappers = config.eval_wrappers if config.offline else config.train_wrappers
+    ours, record_beside = made_with(config.values, wrappers), cache(_record_of_run)
     rows, are_recorded = 0, True
     for file in files:
         with open_table(file) as table:
             if theirs := table.made_with or record_beside(file.parent):
                 _check_record(theirs, ours, config)
-                if theirs.get("wrappers") != ours["wrappers"]:
-                    warn_once(f"episodes in {file.parent} were played with other wrappers than this run's")
             are_recorded &= bool(theirs)
             rows += count_rows(table, spec)
     return rows, are_recorded
@@ -192,6 +191,12 @@ def _check_record(theirs: Mapping[str, Any], ours: Mapping[str, Any], config: Co
         raise UserError(
             f"was made with {as_overrides(theirs, keys)}, and this run has {as_overrides(ours, keys)}; "
             f"give the former{allowing * ('image_size' not in keys)}"
+        )
+    if theirs.get("wrappers", []) != ours["wrappers"] and "wrappers" not in config.allow_mismatch:
+        raise UserError(
+            f"was played with the wrappers {json.dumps(theirs.get('wrappers', []))}, and this run has "
+            f"{json.dumps(ours['wrappers'])}; record it with those as eval_wrappers, or "
+            f"{how_to_allow(['wrappers'], config.allow_mismatch)} uses it anyway"
         )
 
 

@@ -172,10 +172,16 @@ def _upstream_sizes(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, int]
 
 def _check_meaning(source: _Source, parts: Sequence[str], config: Config) -> str | None:
     """Refuse a source whose settings these parts need and this run lacks. Returns a warning of any others."""
-    if not source.values:
-        return f"{source.path} has no .hydra/config.yaml beside it, so its action_repeat cannot be checked"
-    then, now = _settings(source.values), _settings(config.values)
     others = set(parts) - {"encoder"}
+    if not source.values:  # an encoder needs only frame_stack, which its shapes show
+        if others and "action_repeat" not in config.allow_mismatch:
+            raise UserError(
+                f"{source.path} has no readable .hydra/config.yaml beside it, so its action_repeat is "
+                f"unknown; put that file back, or {how_to_allow(['action_repeat'], config.allow_mismatch)} "
+                "takes the weights anyway"
+            )
+        return None
+    then, now = _settings(source.values), _settings(config.values)
     needs = _CRITIC_NEEDS if others - {"actor"} else _ACTOR_NEEDS if others else _ENCODER_NEEDS
     domains = {TASKS[task].domain for task in (then.get("task"), now.get("task")) if task in TASKS}
     if others and len(domains) > 1:  # the actions move another body

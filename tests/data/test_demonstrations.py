@@ -5,6 +5,7 @@ import pytest
 
 import drqv2
 from drqv2.agent import DrQV2Agent
+from drqv2.config import compose
 from drqv2.errors import UserError
 from drqv2.export.command import main as export
 from tests.envs.test_external import RICH
@@ -14,7 +15,7 @@ from tests.training.runs import TINY, assert_same_run, resume, run
 @pytest.fixture(scope="module")
 def recorded(straight, tmp_path_factory):
     folder = tmp_path_factory.mktemp("demos")
-    rows = drqv2.evaluate(straight, episodes=3, record=folder)
+    rows = drqv2.evaluate(straight, episodes=3, record=folder, eval_wrappers=compose(TINY)["train_wrappers"])
     returns = [np.load(path)["reward"].sum() for path in sorted(folder.iterdir())]
     assert returns == pytest.approx([row["episode_reward"] for row in rows])
     return folder

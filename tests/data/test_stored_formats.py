@@ -208,12 +208,18 @@ def test_episodes_from_a_camera_that_stood_still_are_refused(tmp_path):
     assert surveyed(tmp_path, **task, old_images=True)["episodes"] == 3
 
 
-def test_settings_that_leave_the_meaning_alone_may_differ(tmp_path, caplog):
-    record = made_with(base() | {"camera": 0, "frame_stack": 2, "proprio": True}, [{"_target_": "a.B"}])
+def test_settings_that_leave_the_meaning_alone_may_differ(tmp_path):
+    record = made_with(base() | {"camera": 0, "frame_stack": 2, "proprio": True}, [])
     assert_holds(write_upstream(tmp_path, EPISODES, 2, record), EPISODES)
-    assert caplog.text.count("played with other wrappers") == 1
     with pytest.raises(UserError, match=r"made with proprio=true, and this run has 'proprio=\[velocity\]'"):
         surveyed(tmp_path, proprio=["velocity"])
+
+
+def test_episodes_played_with_other_wrappers_are_refused_until_allowed(tmp_path):
+    write_upstream(tmp_path, EPISODES, made_with=made_with(base(), [{"_target_": "a.ScaledReward"}]))
+    with pytest.raises(UserError, match=r"played with .*a.ScaledReward.*allow_mismatch=\[wrappers\]"):
+        surveyed(tmp_path)
+    assert surveyed(tmp_path, allow_mismatch=["wrappers"])["transitions"] == 30
 
 
 def test_a_runs_buffer_is_checked_against_that_runs_config(tmp_path):

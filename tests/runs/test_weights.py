@@ -130,3 +130,12 @@ def test_shapes_that_differ_name_the_settings_that_would_match(straight, tmp_pat
     shutil.rmtree(upstream / ".hydra")
     with pytest.raises(UserError, match=r"frame_stack=3 .*agent.hidden_dim=16.* would match"):
         start(upstream, **wider)
+
+
+def test_upstreams_actor_without_its_config_is_refused_until_allowed(tmp_path):
+    upstream = written.write_run(tmp_path / "old", written.make_agent())
+    shutil.rmtree(upstream / ".hydra")
+    with pytest.raises(UserError, match=r"action_repeat is unknown.*allow_mismatch=\[action_repeat\]"):
+        start(upstream)
+    assert start(upstream, allow_mismatch=["action_repeat"])[1] == list(NETWORKS)
+    assert start(upstream, init_parts=["encoder"])[1] == ["encoder"]
