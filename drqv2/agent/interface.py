@@ -24,7 +24,7 @@ class Batch(NamedTuple):
 
 
 class Agent(Protocol):
-    """Anything that `agent._target_` may name. Randomness must come from torch's global generators."""
+    """Anything that `agent._target_` may name."""
 
     update_every_steps: float  # 0.25 is four updates a step
 

@@ -1,7 +1,7 @@
 """A config's agent: plain, or ready to train."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -59,8 +59,21 @@ def make_agent(config: Config, device: str, precision: str | None = None) -> Age
     return agent
 
 
-def make_learner(config: Config, hardware: Hardware, state: Mapping[str, Any] | None = None) -> Agent:
-    """The agent that trains: on its device, with `state` or `init_from` loaded, compiled or captured."""
+def has_users_code(config: Config) -> bool:
+    """Whether the agent, or any part of it, is not one of this project's."""
+    return not all(node["_target_"].startswith("drqv2.") for _, node in targets.target_nodes(config.agent))
+
+
+def make_learner(
+    config: Config,
+    hardware: Hardware,
+    state: Mapping[str, Any] | None = None,
+    watch: Callable[[Agent], None] = lambda _: None,
+) -> Agent:
+    """The agent that trains: on its device, with `state` or `init_from` loaded, compiled or captured.
+
+    `watch` is called before the agent does anything that a resume would not repeat, and again at the end.
+    """
     agent = make_agent(config, str(hardware.device), hardware.precision)
     if hasattr(agent, "accelerate"):  # a whole agent of the user's own
         agent.accelerate(compile=config.compile, precision=hardware.precision)
@@ -69,6 +82,7 @@ def make_learner(config: Config, hardware: Hardware, state: Mapping[str, Any] | 
     elif config.init_from:
         parts = load_initial_weights(agent, config)
         if isinstance(agent, DrQV2Agent):
+            watch(agent)
             agent.after_init_from(parts)
     if state is None:
         _read_overlays(agent, config.seed)
@@ -80,6 +94,7 @@ def make_learner(config: Config, hardware: Hardware, state: Mapping[str, Any] | 
         agent.use_graphs(mode)
     elif mode in ("capture", "auto") and hasattr(agent, "capture_steps"):
         agent.capture_steps()
+    watch(agent)
     return agent
 
 
@@ -109,8 +124,7 @@ def _graph_mode(config: Config, hardware: Hardware) -> Mode:
 def checked_agent(config: Config, check_init: bool) -> Agent:
     """An agent that may have no storage, after checking the settings that depend on its class and shapes."""
     # Meta tensors take no memory, but a user's code may read its tensors, or keep them in its module.
-    is_own = all(node["_target_"].startswith("drqv2.") for _, node in targets.target_nodes(config.agent))
-    agent = make_agent(config, "meta" if is_own else "cpu")
+    agent = make_agent(config, "cpu" if has_users_code(config) else "meta")
     check(Positive, getattr(agent, "update_every_steps", None), "agent.update_every_steps")
     for setting, is_set, method in (
         ("compile=true", config.compile, "accelerate"),

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from drqv2.agent import Agent
+from drqv2.build.agent import has_users_code
 from drqv2.build.environment import environment_factory
 from drqv2.build.run import Run
 from drqv2.data import DeviceReplay
@@ -32,7 +33,8 @@ def start_environments(run: Run, stack: ExitStack) -> list[BackgroundEnv]:
     if overlap and sys.platform == "darwin" and run.hardware.renderer.backend == "glfw":
         log.warning("overlap_env is off, because macOS allows GLFW only on the main thread")
         overlap = False
-    return [stack.enter_context(closing(EnvThread(make_env, overlap)))]
+    seed_steps = config.seed_steps if has_users_code(config) else None
+    return [stack.enter_context(closing(EnvThread(make_env, overlap, seed_steps)))]
 
 
 def make_collector(

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from drqv2.agent import Agent
-from drqv2.build.agent import make_learner
+from drqv2.build.agent import has_users_code, make_learner
 from drqv2.build.collector import make_collector, start_environments
 from drqv2.build.run import Run
 from drqv2.build.trackers import make_trackers
@@ -25,6 +25,7 @@ from drqv2.loggers.memory_columns import MemoryColumns
 from drqv2.resources.randomness import seed_run, set_random_state
 from drqv2.resources.stopping import StopCheck, StopSignals
 from drqv2.schedules import parse_schedule
+from drqv2.training.agent_attributes import AgentAttributes
 from drqv2.training.checkpoints import Checkpoints
 from drqv2.training.collector import Collector, OfflineCollector
 from drqv2.training.env_process import EnvProcess
@@ -61,7 +62,9 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
             demos = _on_device(run, _load_demos(run), check_stop, stack) if run.plan.demos else None
             # Reading the replay may have gone back to the older snapshot.
             snapshot = run.resumption.snapshot if run.resumption else None
-            agent = make_learner(config, run.hardware, snapshot and snapshot.pop("agent"))
+            attributes = AgentAttributes(device)
+            watch = attributes.watch if has_users_code(config) else lambda agent: None
+            agent = make_learner(config, run.hardware, snapshot and snapshot.pop("agent"), watch)
             processes = [env for env in envs if isinstance(env, EnvProcess)]
             for process in processes:
                 process.result()
@@ -92,6 +95,7 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
                 collector = make_collector(run, envs, agent, replay, schedule, logger)
             stack.callback(collector.close)
         learner = _make_learner(run, agent, replay, demos, schedule, logger)
+        learner.attributes = attributes
         snapshots = Snapshots(
             run.folder,
             config.snapshot if config.save_snapshot else None,

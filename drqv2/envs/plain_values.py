@@ -23,31 +23,34 @@ _GENERATORS = {
     name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 }
 _LEFT_OUT = ["left out"]
-_LARGEST_UNNAMED_BYTES = 2**20  # the state is copied at every episode's end
+LARGEST_UNNAMED_BYTES = 2**20  # the state is copied at every episode's end
 
 
 class _NotPlainError(Exception):
     """A value cannot be saved; the message says what it is."""
 
 
-def encode(value: Any, name: str) -> Any:
-    """Return what `decode` turns into a copy of `value`. Raises `UserError` if it is not plain."""
+def encode(value: Any, name: str, room: float = math.inf) -> Any:
+    """Return what `decode` turns into a copy of `value`. Raises `UserError` unless it is plain and fits."""
     try:
-        return _Encoder().encode(value)
+        return _Encoder(room).encode(value)
     except (_NotPlainError, RecursionError) as error:
         raise UserError(
             f"{name} holds {error}, which a snapshot cannot; use numbers, text and arrays"
         ) from None
 
 
-def decode(saved: Any) -> Any:
+def decode(saved: Any, device: Any = None) -> Any:
+    """Return the value. What was on a card goes to `device`, if that is given."""
     if not isinstance(saved, list):
         return saved if isinstance(saved, _SCALARS) else saved.clone()
     kind, content, *extra = saved
     if kind in ("array", "scalar"):
         array = np.load(io.BytesIO(base64.b64decode(content)), allow_pickle=False)
         return array if kind == "array" else array[()]
-    items = [decode(each) for each in content]
+    if kind == "on card":
+        return content.to(device or content.device, copy=True)
+    items = [decode(each, device) for each in content]
     if kind in _SEQUENCES:
         return _SEQUENCES[kind](items)
     if kind in _MAPPINGS:
@@ -61,6 +64,8 @@ def decode(saved: Any) -> Any:
     generator: Any
     if kind == "Random":
         (generator := random.Random()).setstate(tuple(items))
+    elif kind == "torch.Generator":
+        (generator := sys.modules["torch"].Generator(*extra)).set_state(items[0])
     elif kind == "RandomState":
         (generator := np.random.RandomState(_GENERATORS[items[0]["bit_generator"]]())).set_state(items[0])
     else:
@@ -74,7 +79,7 @@ def save_attributes(holder: Any, skipped: Iterable[str] = ()) -> dict[str, Any]:
     saved = dict.fromkeys(sorted(vars(holder).keys() - set(skipped)), _LEFT_OUT)
     for name in saved:
         with suppress(_NotPlainError, RecursionError):
-            saved[name] = _Encoder(_LARGEST_UNNAMED_BYTES, only_own=True).encode(vars(holder)[name])
+            saved[name] = _Encoder(LARGEST_UNNAMED_BYTES, only_own=True).encode(vars(holder)[name])
     return saved
 
 
@@ -117,7 +122,7 @@ class _Encoder:
         if kind in _SCALARS:
             return value
         if is_tensor:
-            return value.detach().clone()
+            return value.detach().clone() if value.is_cpu else ["on card", value.detach().clone()]
         if is_array and not value.dtype.hasobject:
             np.save(file := io.BytesIO(), value)
             return ["array" if kind is np.ndarray else "scalar", base64.b64encode(file.getvalue()).decode()]
@@ -144,6 +149,12 @@ def _contents(value: Any) -> tuple[Any, ...]:
         return "RandomState", [value.get_state(legacy=False)]
     if kind is np.random.Generator:
         return "Generator", [value.bit_generator.state]
+    if (
+        (torch := sys.modules.get("torch"))
+        and kind is torch.Generator
+        and value is not torch.default_generator
+    ):
+        return "torch.Generator", [value.get_state()], str(value.device)
     raise _NotPlainError(f"a {kind.__name__}")
 
 

@@ -38,12 +38,19 @@ class EnvThread:
     Without `overlap` there is no thread, and `result` makes the call. Results are the same.
 
     The first few steps never overlap. If one draws from NumPy's or Python's global generator, none does,
-    because timing would decide the order of its draws and the agent's.
+    because timing would decide the order of its draws and the agent's. A user's agent may draw from them too,
+    so then every step is watched together with its update, and the overlap ends at the first draw of either.
+
+    Args:
+        seed_steps: The steps before the first update, if the agent is a user's. The first few come after.
     """
 
-    def __init__(self, make_env: Callable[[], Environment], overlap: bool) -> None:
+    def __init__(
+        self, make_env: Callable[[], Environment], overlap: bool, seed_steps: int | None = None
+    ) -> None:
         self._gate = _TorchAfterUpdate()
-        self._steps_to_watch, self._overlaps = _WATCHED_STEPS * overlap, overlap
+        self._steps_to_watch, self._overlaps = (_WATCHED_STEPS + (seed_steps or 0)) * overlap, overlap
+        self._watches_agent = seed_steps is not None
         self._calls: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]] | None] = SimpleQueue()
         self._has_drawn = host_draws_since_now()
         self._thread = threading.Thread(target=self._serve, name="env", daemon=True) if overlap else None
@@ -57,6 +64,7 @@ class EnvThread:
 
     def submit(self, method: str, *arguments: Any) -> None:
         call = partial(getattr(self._runner, method), *arguments)
+        has_drawn = method == "step" and self._overlaps and self._watches_agent and host_draws_since_now()
         if method == "step" and self._overlaps and not self._steps_to_watch:
             self._gate.trainer_waits.clear()
             self._wait = self._start(call)
@@ -64,6 +72,8 @@ class EnvThread:
             self._wait = partial(self._watched_step, call)
         else:
             self._wait = partial(self._reset if method == "reset" else self._call, call)
+        if has_drawn:
+            self._wait = partial(self._watched_with_update, self._wait, has_drawn)
 
     def wait(self) -> None:
         """Returns at once: a call that does not overlap has not begun."""
@@ -91,6 +101,17 @@ class EnvThread:
         if has_drawn():
             self._steps_to_watch, self._overlaps = 0, False
             log.warning("overlap_env is off, because the environment draws from a global generator")
+        return result
+
+    def _watched_with_update(self, wait: Callable[[], Any], has_drawn: Callable[[], bool]) -> Any:
+        overlapped, result = not self._steps_to_watch, wait()
+        if self._overlaps and has_drawn():
+            self._steps_to_watch, self._overlaps = 0, False
+            risk = "; if both drew in this very step, only a run with overlap_env=false can be reproduced"
+            log.warning(
+                "overlap_env is off, because the agent or the environment draws from NumPy's or Python's "
+                f"global generator{risk * overlapped}"
+            )
         return result
 
     def _call(self, function: Callable[[], Any]) -> Any:

@@ -8,6 +8,7 @@ from drqv2.agent import Agent
 from drqv2.data.priorities import PriorityFeedback
 from drqv2.data.sources import BatchSource
 from drqv2.loggers.logger import Logger
+from drqv2.training.agent_attributes import AgentAttributes
 from drqv2.training.schedule import Schedule
 
 
@@ -20,6 +21,7 @@ class Learner:
         patience: The steps after the seed steps for which the source may have nothing to sample. The
             updates of those steps are left out. After that, its error stops the run.
         priorities: Gets each update's TD errors, if the replay is prioritised.
+        attributes: What a user's agent remembers outside its `state_dict`.
     """
 
     agent: Agent
@@ -28,6 +30,7 @@ class Learner:
     logger: Logger
     patience: int = 0
     priorities: PriorityFeedback | None = None
+    attributes: AgentAttributes | None = None
 
     def learn(self, steps: int) -> None:
         """Take the updates of the next `steps` steps."""
@@ -53,9 +56,14 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         priorities = self.priorities.state_dict() if self.priorities else None
-        return {"agent": self.agent.state_dict(), "priorities": priorities}
+        state = {"agent": self.agent.state_dict(), "priorities": priorities}
+        attributes = self.attributes.state_dict() if self.attributes else None
+        return state | {"agent_attributes": attributes} if attributes else state
 
-    def restore(self, snapshot: Mapping[str, Any]) -> None:
-        """Take up the waiting TD errors. The agent is built with its state."""
+    def restore(self, snapshot: Mapping[str, Any]) -> list[str]:
+        """Take up the waiting TD errors and the agent's attributes, and name those that were not saved."""
         if self.priorities and snapshot["replay"]:
             self.priorities.load_state_dict(snapshot["priorities"])
+        return (
+            self.attributes.load_state_dict(snapshot.get("agent_attributes", {})) if self.attributes else []
+        )

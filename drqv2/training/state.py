@@ -25,7 +25,12 @@ def restore_state(
     """Go on from a snapshot whose weights, replay and counters are in place. Warns if that is not exact."""
     schedule, logger = learner.schedule, learner.logger
     is_exact = collector.restore(snapshot)
-    learner.restore(snapshot)
+    if lost := learner.restore(snapshot):
+        logger.status.update(exact=False)
+        log.warning(
+            f"the resume is not exact, because the snapshot could not hold {', '.join(lost)}; save it in the "
+            "agent's state_dict, or list it in its class's unsaved_attributes if nothing depends on it"
+        )
     logger.metrics.load_state_dict(snapshot["metrics"])
     set_random_state(snapshot["random"])
     logger.stopwatch.restart(schedule.frame)
