@@ -23,7 +23,8 @@ class _Table:
     def append(self, values: list[torch.Tensor], step: int) -> None:
         if self.rows == len(self.steps):
             self.values, self.steps = self.values.repeat(2, 1), np.tile(self.steps, 2)
-        self.values[self.rows], self.steps[self.rows] = torch.stack(values), step
+        torch.stack(values, out=self.values[self.rows])
+        self.steps[self.rows] = step
         self.rows += 1
 
 
@@ -81,6 +82,6 @@ class Metrics:
 
     def _scalar(self, value: Any) -> torch.Tensor:
         if not isinstance(value, torch.Tensor):
-            return torch.full((), float(value), device=self._device)
+            return torch.scalar_tensor(float(value), device=self._device)
         value = value if value.device == self._device else value.to(self._device)
         return value.float().mean() if value.dim() else value

@@ -3,6 +3,7 @@
 torch's are included once torch has been imported, which an environment's process may never do.
 """
 
+import ctypes
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +14,8 @@ import numpy as np
 
 if TYPE_CHECKING:
     from torch import device as Device
+
+_MT19937_BYTES = 625 * 4  # the key and the position
 
 
 def seed_cpu(seed: int) -> None:
@@ -69,8 +72,16 @@ def moved_since(state: Mapping[str, Any]) -> set[str]:
 
 def host_draws_since_now() -> Callable[[], bool]:
     """A function that says whether Python's or NumPy's generator has been drawn from since this call."""
-    python, numpy = random.getstate(), np.random.get_state()
-    return lambda: random.getstate() != python or not all(map(np.array_equal, np.random.get_state(), numpy))
+    before = _host_positions()
+    return lambda: _host_positions() != before
+
+
+def _host_positions() -> tuple[Any, Any]:
+    numpy = np.random.get_bit_generator()
+    if not isinstance(numpy, np.random.MT19937):
+        return random.getstate(), repr(numpy.state)
+    # Its `state` is copied word by word, which is too slow for every step.
+    return random.getstate(), ctypes.string_at(numpy.ctypes.state_address, _MT19937_BYTES)
 
 
 @contextmanager

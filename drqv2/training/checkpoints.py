@@ -1,8 +1,7 @@
 """What the loop does between steps, so that a run is evaluated, and can be stopped and resumed."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from drqv2.envs import PhysicsDivergenceError
@@ -44,13 +43,12 @@ class Checkpoints:
             self.check_stop()
             self.evaluations.before_step()
 
-    @contextmanager
-    def stepping(self) -> Iterator[None]:
-        """No snapshot can be made within a step, so a signal waits a few seconds for its end."""
+    def guard(self, step: Callable[[], None]) -> None:
+        """Take a step. No snapshot can be made within one, so a signal waits a few seconds for its end."""
         self._is_in_step = True
         try:
             with self.check_stop.signals.interruptible(_STEP_GRACE_SECONDS):
-                yield
+                step()
         except DivergenceError as error:
             self.logger.metrics.check_losses()  # a NaN loss shows first as a NaN action
             raise error.at_step(self.schedule.step) from error.__cause__

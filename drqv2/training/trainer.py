@@ -29,8 +29,7 @@ class Trainer:
         with self.checkpoints:
             while not self.schedule.finished:
                 self.checkpoints.before_step()
-                with self.checkpoints.stepping():
-                    self.step()
+                self.checkpoints.guard(self.step)
             self.checkpoints.finish()
 
     def step(self) -> None:
