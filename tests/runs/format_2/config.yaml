@@ -1,0 +1,91 @@
+frame_stack: 3
+action_repeat: 2
+image_size: 16
+camera: null
+old_images: false
+proprio: false
+env:
+  kwargs: {}
+episode_frames: 20
+num_envs: 2
+env_timeout_seconds: 120
+train_wrappers: []
+eval_wrappers: []
+skip_diverged_episodes: false
+seed: 1
+discount: 0.99
+nstep: 3
+batch_size: 4
+num_seed_frames: 40
+lr: 0.0001
+feature_dim: 8
+agent:
+  _target_: drqv2.DrQV2Agent
+  device: cpu
+  lr: 0.0001
+  feature_dim: 8
+  hidden_dim: 16
+  critic_target_tau: 0.01
+  update_every_steps: 2
+  num_expl_steps: 10
+  stddev_schedule: linear(1.0,0.1,100000)
+  stddev_clip: 0.3
+  use_tb: false
+  encoder:
+    _target_: drqv2.agent.Encoder
+    channels: 4
+  augmentation:
+    _target_: drqv2.agent.RandomShift
+import_paths: []
+init_from: null
+init_parts: null
+allow_mismatch: []
+freeze: []
+demos:
+  path: null
+  fraction: 0.5
+offline: false
+replay_buffer_size: 30
+replay_buffer_num_workers: 0
+replay:
+  codec: compressed
+  memory_gb: null
+  dir: null
+  device_cache: auto
+  extra_fields: []
+  window: 0
+  window_images: false
+  priority_exponent: 0.6
+  importance_exponent: 0.4
+eval_every_frames: 86
+num_eval_episodes: 1
+eval_conditions: []
+eval_process: false
+eval_workers: auto
+experiment: exp
+use_tb: false
+loggers: []
+save_video: false
+save_train_video: false
+max_videos: 3
+save_snapshot: true
+snapshot:
+  every_frames: 40
+  every_minutes: 10
+  replay: keep
+  replay_dir: null
+  every_policy: false
+  best_by: episode_reward
+  refill_replay: false
+device: cpu
+threads: 1
+gpu_share: 1.0
+software_rendering: false
+precision: auto
+capture: auto
+compile: false
+deterministic: false
+overlap_env: true
+num_train_frames: 120
+stddev_schedule: linear(1.0,0.1,100000)
+task_name: cartpole_balance
