@@ -28,10 +28,9 @@ def check(limit, *overrides):
 
 
 @pytest.mark.parametrize("task", PAPER_TASKS)
-def test_a_million_transitions_of_every_task_fit_16_gb(task):
-    plan, *_ = planned(
-        f"task={task}", "num_train_frames=3e6", "replay_buffer_size=1e6", device="cuda", cpus=8
-    )
+def test_a_million_transitions_of_every_task_fit_16_gb_with_one_evaluation_worker(task):
+    settings = "num_train_frames=3e6", "replay_buffer_size=1e6", "eval_workers=1"
+    plan, *_ = planned(f"task={task}", *settings, device="cuda", cpus=8)
     assert plan.layout.settings.capacity == 1_000_000
     assert plan.memory["replay"] <= (2e9 if task.startswith(("cartpole", "reacher")) else 10e9)
     assert plan.total < 15e9

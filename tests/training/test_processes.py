@@ -42,6 +42,12 @@ def running(tmp_path):
         process.wait()
 
 
+def assert_saved_where_it_stopped(folder):
+    frame = snapshot(folder)["progress"]["frame"]
+    assert frame == read_status(folder)["frame"]
+    assert frame // 20 * 20 == results(folder, "train")[-1]["frame"]
+
+
 def gone(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -58,7 +64,7 @@ def test_a_signal_to_the_whole_job_saves_and_stops(running, tmp_path):
     output = trainer.communicate()[0]
     assert trainer.returncode == 128 + signal.SIGTERM and "Traceback" not in output
     assert len(children) == 3 and all(gone(child) for child in children)
-    assert snapshot(tmp_path)["progress"]["frame"] == results(tmp_path, "train")[-1]["frame"]
+    assert_saved_where_it_stopped(tmp_path)
     assert read_status(tmp_path)["reason"] == "stopped by SIGTERM"
 
 
@@ -97,7 +103,7 @@ def test_a_leak_is_stopped_before_the_kernel_stops_it(tmp_path):
     assert (
         trainer.returncode == 1 and "stopped before the kernel would have killed the run: the cgroup" in error
     )
-    assert snapshot(tmp_path)["progress"]["frame"] == results(tmp_path, "train")[-1]["frame"]
+    assert_saved_where_it_stopped(tmp_path)
 
 
 @pytest.mark.slow

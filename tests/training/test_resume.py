@@ -251,7 +251,8 @@ def test_a_run_that_saved_no_replay_says_so_and_refills_before_it_updates(tmp_pa
         run(tmp_path, "snapshot.replay=never")
     resume(tmp_path)
     assert "the replay was not kept" in caplog.text and not (tmp_path / "replay").exists()
-    assert [row["frame"] for row in results(tmp_path, "train") if "critic_loss" not in row] == [100, 120]
+    assert [row["frame"] for row in results(tmp_path, "train") if "critic_loss" not in row] == [120]
+    assert snapshot(tmp_path)["progress"]["updates"] == 13 + 7  # at steps 20 to 44, and 66 to 78
 
 
 def test_the_saved_replay_holds_only_what_the_snapshots_need(straight):
