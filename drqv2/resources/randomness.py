@@ -77,7 +77,7 @@ def host_draws_since_now() -> Callable[[], bool]:
 
 
 def _host_positions() -> tuple[Any, Any]:
-    numpy = np.random.get_bit_generator()
+    numpy = np.random.get_bit_generator()  # type: ignore[attr-defined]
     if not isinstance(numpy, np.random.MT19937):
         return random.getstate(), repr(numpy.state)
     # Its `state` is copied word by word, which is too slow for every step.
