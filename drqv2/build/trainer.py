@@ -20,6 +20,7 @@ from drqv2.data.demonstrations import load_demonstrations
 from drqv2.data.priorities import PriorityFeedback
 from drqv2.data.sources import Mix
 from drqv2.evaluation.periodic import Evaluations, OnEval, make_pool
+from drqv2.loggers.health import Health
 from drqv2.loggers.logger import Logger
 from drqv2.loggers.memory_columns import MemoryColumns
 from drqv2.resources.randomness import seed_run, set_random_state
@@ -84,7 +85,7 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
         assert shown is not None
         env_pids = [process.child.pid for process in processes]
         memory = MemoryColumns(shown.buffer, device, pool.pids if pool else [], env_pids)
-        logger = stack.enter_context(closing(_make_logger(run, schedule, memory)))
+        logger = stack.enter_context(closing(_make_logger(run, schedule, memory, Health(agent))))
 
         collector: Collector | OfflineCollector
         if replay is None:
@@ -94,8 +95,7 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
             with signals.interruptible():
                 collector = make_collector(run, envs, agent, replay, schedule, logger)
             stack.callback(collector.close)
-        learner = _make_learner(run, agent, replay, demos, schedule, logger)
-        learner.attributes = attributes
+        learner = _make_learner(run, agent, attributes, replay, demos, schedule, logger)
         snapshots = Snapshots(
             run.folder,
             config.snapshot if config.save_snapshot else None,
@@ -143,6 +143,7 @@ def _on_device(run: Run, buffer: ReplayBuffer, check_stop: StopCheck, stack: Exi
 def _make_learner(
     run: Run,
     agent: Agent,
+    attributes: AgentAttributes,
     replay: DeviceReplay | None,
     demos: DeviceReplay | None,
     schedule: Schedule,
@@ -158,7 +159,7 @@ def _make_learner(
     sources: list[Any] = [source for source in (replay, demos) if source is not None]
     source = Mix(*sources) if len(sources) > 1 else sources[0]
     patience = run.plan.spec.episode_steps * config.num_envs  # by then, an episode must have ended
-    return Learner(agent, source, schedule, logger, patience, priorities)
+    return Learner(agent, source, schedule, logger, patience, priorities, attributes)
 
 
 def _steps_between_copies(run: Run) -> int:
@@ -169,12 +170,16 @@ def _steps_between_copies(run: Run) -> int:
     return steps * run.config.num_envs
 
 
-def _make_logger(run: Run, schedule: Schedule, memory: MemoryColumns) -> Logger:
+def _make_logger(run: Run, schedule: Schedule, memory: MemoryColumns, health: Health) -> Logger:
+    eval_every_steps = schedule.eval_every_steps
     return Logger(
         run.folder,
         schedule,
         run.status,
         memory,
+        health,
+        num_envs=run.config.num_envs,
+        eval_every_frames=eval_every_steps and eval_every_steps * schedule.action_repeat,
         total_frames=schedule.total_frames,
         tensorboard=run.config.use_tb,
         count_diverged=run.config.skip_diverged_episodes,

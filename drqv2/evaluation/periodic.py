@@ -33,7 +33,6 @@ from drqv2.runs.state_copy import copy_state
 
 log = logging.getLogger(__name__)
 
-MAX_PENDING = 2
 OnEval = Callable[[dict[str, float]], object]
 
 
@@ -56,7 +55,7 @@ def make_pool(config: Config, hardware: Hardware, check_stop: Callable[[], None]
 
 
 class Evaluations:
-    """Turns saved policies into rows of eval.csv. Training waits while over `MAX_PENDING` are in the pool.
+    """Turns saved policies into rows of eval.csv. Each evaluation ends before the next begins.
 
     Args:
         pool: Plays the episodes, or None if the schedule has no evaluations.
@@ -79,7 +78,7 @@ class Evaluations:
         self._config, self._pool = config, pool
         self._metadata = {key: metadata[key] for key in ("config", "origin")}
         self._keep_all, self._on_eval, self._asked_to_stop = config.snapshot.every_policy, on_eval, False
-        self._max_pending = MAX_PENDING if pool and pool.pids else 0
+        self._max_pending = 1 if pool and pool.pids else 0
         self._milestones = {
             math.ceil(each / config.action_repeat) * config.action_repeat for each in MILESTONES
         }
@@ -210,6 +209,7 @@ class Evaluations:
                 row[with_condition("success", condition)] = fmean(each.success or 0 for each in episodes)
             if self._config.skip_diverged_episodes:
                 row[with_condition("diverged_episodes", condition)] = sum(each.diverged for each in episodes)
+        row["discounted_return"] = fmean(episode.discounted_return for episode in results[PLAIN])
         return row
 
     def _link(self, name: str, frame: int) -> None:

@@ -11,7 +11,7 @@ import torch
 from drqv2.agent import Agent
 from drqv2.envs import CheckedEnvironment, FrameStack, PhysicsDivergenceError, Step, choose_renderer
 from drqv2.errors import DivergenceError
-from drqv2.evaluation.request import PLAIN, Episode, Request, Setup, derive_seed
+from drqv2.evaluation.request import PLAIN, Episode, Request, Setup, derive_seed, mean_discounted_return
 from drqv2.loggers.video import Video, save_picture
 from drqv2.resources.randomness import cpu_random_state, own_randomness, seed_cpu, set_random_state
 from drqv2.runs import saved
@@ -97,7 +97,7 @@ class Player:
         stack = FrameStack(self._setup.frame_stack, self._setup.proprio)
         step, obs, reward, frames = first, stack.observe(first, is_first=True), 0.0, 0
         record = request.record if condition == PLAIN else None
-        steps, actions = [first], []
+        steps, actions, rewards, discounts = [first], [], list[float](), list[float]()
         with Video(None if number else request.videos.get(condition)) as video:
             video.film(self._env.render)
             while not step.last:
@@ -108,16 +108,20 @@ class Player:
                 except PhysicsDivergenceError:
                     if not self._setup.skip_diverged:
                         raise
-                    return Episode(float(reward), frames, diverged=True)
+                    return Episode(
+                        float(reward), frames, True, None, mean_discounted_return(rewards, discounts)
+                    )
                 video.film(self._env.render)
                 obs, reward, frames = stack.observe(step), reward + step.reward, frames + step.frames
+                rewards.append(float(step.reward))
+                discounts.append(self._setup.discount * float(step.discount))
                 if record:
                     steps.append(step)
                     actions.append(np.array(action))
         if record:
             self._record(record, number, steps, np.array(actions))
-        success = step.extras.get("success")
-        return Episode(float(reward), frames, success=None if success is None else float(success))
+        success = float(step.extras["success"]) if "success" in step.extras else None
+        return Episode(float(reward), frames, False, success, mean_discounted_return(rewards, discounts))
 
     def _unused_agent(self) -> Agent:
         """Return an agent that is as if it had never acted. A user's may have memory, or adapt as it acts."""

@@ -1,7 +1,8 @@
 """What an evaluation is played with, what it asks for, and what it returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -29,6 +30,7 @@ class Setup(NamedTuple):
     proprio: bool = False  # the agent also gets `Step.extras["proprio"]`
     has_user_code: bool = True  # a user's class may keep state that no `state_dict` shows
     made_with: Mapping[str, Any] | None = None  # stored with recorded episodes
+    discount: float = 1.0  # for each step, in `Episode.discounted_return`
 
     @classmethod
     def from_config(cls, config: Config, make_agent: Callable[[], Agent]) -> Self:
@@ -48,6 +50,7 @@ class Setup(NamedTuple):
             proprio=bool(config.proprio),
             has_user_code=is_external(config.task_name) or not is_own,
             made_with=made_with(config.values, config.eval_wrappers),
+            discount=config.discount,
         )
 
 
@@ -68,6 +71,7 @@ class Episode(NamedTuple):
     frames: int
     diverged: bool = False  # the physics diverged, and the episode ended there
     success: float | None = None  # 0 or 1, if the environment says
+    discounted_return: float = 0.0  # what a perfect critic would say, on average over its steps
 
 
 Results = dict[str, list[Episode]]  # by condition
@@ -76,6 +80,18 @@ Results = dict[str, list[Episode]]  # by condition
 def reports_success(results: Results) -> bool:
     """Some environments mention success only when there is one, so one episode that does is enough."""
     return any(episode.success is not None for episodes in results.values() for episode in episodes)
+
+
+def mean_discounted_return(rewards: Sequence[float], discounts: Sequence[float]) -> float:
+    """Return the mean over an episode's steps of the discounted return from there on.
+
+    A critic knows of no time limit, so the return that one cuts off is taken to go on at the same rate.
+    """
+    returns, total, cut_off = [], 0.0, 1.0
+    for reward, discount in zip(reversed(rewards), reversed(discounts), strict=True):
+        total, cut_off = reward + discount * total, discount * cut_off
+        returns.append(total / (1 - cut_off) if cut_off < 1 else total)
+    return fmean(returns) if returns else 0.0
 
 
 def with_condition(name: str, condition: str) -> str:

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from drqv2.loggers import memory_columns, stopwatch
 from drqv2.loggers.console import progress_bar, row_line
+from drqv2.loggers.health import Health
+from drqv2.loggers.memory_columns import MemoryColumns
 from drqv2.loggers.metrics import Metrics
+from drqv2.loggers.stopwatch import Stopwatch
 from drqv2.loggers.tensorboard import Board
-from drqv2.runs.columns import column_names
+from drqv2.runs.columns import TRAINER_COLUMNS, column_names, return_beside
 from drqv2.runs.folder import KINDS, RunFolder
 from drqv2.runs.progress import Progress
 from drqv2.runs.status import RunStatus
@@ -17,18 +19,13 @@ from drqv2.runs.table import Row, Table
 
 log = logging.getLogger(__name__)
 
-_OWN_COLUMNS = {
-    *("frame", "step", "episode", "episode_length", "episode_reward", "buffer_size", "total_time"),
-    *("diverged_episodes", "success", *stopwatch.COLUMNS, *memory_columns.COLUMNS),
-}
-
 
 class Logger:
     """Continues the logs in `folder` from the current frame, dropping any later rows.
 
     Args:
-        total_frames: Where the progress bar ends.
         memory: Measures the columns that end every row.
+        total_frames: Where the progress bar ends.
         count_diverged: Whether train.csv has the column `diverged_episodes`.
         best_by: The column of eval.csv that ranks policies.
     """
@@ -38,15 +35,18 @@ class Logger:
         folder: RunFolder,
         progress: Progress,
         status: RunStatus,
-        memory: memory_columns.MemoryColumns,
+        memory: MemoryColumns,
+        health: Health,
         *,
+        num_envs: int,
+        eval_every_frames: int | None,
         total_frames: int | None,
         tensorboard: bool,
         count_diverged: bool,
         best_by: str,
     ) -> None:
-        self.status = status
-        self.stopwatch = stopwatch.Stopwatch(progress.frame, memory.buffer.settings.num_envs)
+        self.status, self.health, self.stopwatch = status, health, Stopwatch(progress.frame, num_envs)
+        self._eval_every_frames, self._discounted_returns = eval_every_frames, dict[int, float]()
         self.eval_scores: dict[int, tuple[float, float]] = {}  # by frame; the greatest is the best
         self._best_by, self._successes = best_by, {kind: set[str]() for kind in KINDS}
         self._progress, self._memory, self._total_frames = progress, memory, total_frames
@@ -91,6 +91,8 @@ class Logger:
             row["diverged_episodes"] = progress.diverged_episodes
         means = self.metrics.take_means()
         row |= {_column_name(name, means): mean for name, mean in means.items()}
+        health = self.health.columns(self._settled_return())
+        row |= {name: value for name, value in health.items() if name not in row}  # the agent's own stand
         self.write("train", row | self.stopwatch.lap(progress.frame))
 
     def skip_episode(self, cause: str) -> None:
@@ -102,7 +104,7 @@ class Logger:
         """Append a row to "train" or "eval", and return it with its memory columns."""
         row = {**row, **self._memory.measure()}
         for name in self._successes[kind]:  # some environments mention success only when there is one
-            if name.replace("success", "episode_reward", 1) in row:
+            if return_beside(name) in row:
                 row.setdefault(name, 0.0)
         self._tables[kind].append(row)
         self._board.append(kind, row)
@@ -118,12 +120,20 @@ class Logger:
         self._bar.close()
         self._board.close()
 
+    def _settled_return(self) -> float | None:
+        """The discounted return of the last evaluation but one, since the last may not have ended."""
+        if not (interval := self._eval_every_frames):
+            return None
+        return self._discounted_returns.get(((self._progress.frame - 1) // interval - 1) * interval)
+
     def _take_note(self, kind: str, row: Row) -> None:
         self._successes[kind].update(name for name in row if name.partition("_")[0] == "success")
         if kind == "train":
             self.status.update(**{key: row[key] for key in ("episode_reward", "fps", "pss_mb") if key in row})
         elif "episode_reward" in row:
             self.eval_scores[int(row["frame"])] = row.get(self._best_by, 0), row["episode_reward"]
+            if "discounted_return" in row:
+                self._discounted_returns[int(row["frame"])] = row["discounted_return"]
             if "success" in row:
                 self.status.update(success=row["success"])
             self.status.update(eval_reward=row["episode_reward"])
@@ -132,6 +142,6 @@ class Logger:
 def _column_name(metric: str, metrics: Mapping[str, float]) -> str:
     """A metric that has the name of one of the trainer's columns gets a prefix."""
     name = str(metric)
-    while column_names([name])[0] in _OWN_COLUMNS or (name != metric and name in metrics):
+    while column_names([name])[0] in TRAINER_COLUMNS or (name != metric and name in metrics):
         name = f"agent_{name}"
     return name

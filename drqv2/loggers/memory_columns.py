@@ -9,10 +9,6 @@ from drqv2.resources.plan import at_least_gb
 from replay import MemoryMonitor, ReplayBuffer
 
 MB = 1e6
-COLUMNS = (
-    *("rss_mb", "pss_mb", "tree_rss_mb", "workers_private_mb", "replay_reserved_mb", "replay_used_mb"),
-    *("evaluator_private_mb", "envs_rss_mb", "gpu_mb", "gpu_used_mb"),
-)
 
 
 class MemoryColumns:

@@ -5,7 +5,7 @@ from time import perf_counter
 
 from drqv2.runs.columns import PHASES
 
-COLUMNS = ("fps", *(f"{phase}_time" for phase in PHASES))
+_COLUMNS = ("fps", *(f"{phase}_time" for phase in PHASES))
 
 
 class _Timer:
@@ -36,7 +36,7 @@ class Stopwatch:
         """The speed, and the seconds in each phase since the last lap."""
         first_frame, start = self._starts[0]
         fps = (frame - first_frame) / (perf_counter() - start)
-        row = dict(zip(COLUMNS, [fps, *(round(timer.seconds, 4) for timer in self._timers)], strict=True))
+        row = dict(zip(_COLUMNS, [fps, *(round(timer.seconds, 4) for timer in self._timers)], strict=True))
         self._start_lap(frame)
         return row
 

@@ -9,14 +9,21 @@ RESULTS = ("episode_reward", "success")  # a condition's columns are these with 
 _MEMORY = (
     "rss pss tree_rss envs_rss gpu gpu_used workers_private evaluator_private replay_reserved replay_used"
 )
-_OWN_COLUMNS = (
+TRAINER_COLUMNS = (
     *RESULTS,
     *("frame", "step", "fps", "buffer_size", "episode", "episode_length", "diverged_episodes", "total_time"),
-    *("batch_reward", "critic_target_q", "critic_q1", "critic_q2", "critic_loss"),
-    *("actor_loss", "actor_logprob", "actor_ent"),
     *(f"{phase}_time" for phase in PHASES),
     *(f"{name}_mb" for name in _MEMORY.split()),
 )
+AGENT_COLUMNS = (
+    *("batch_reward", "critic_target_q", "critic_q1", "critic_q2", "critic_loss"),
+    *("actor_loss", "actor_logprob", "actor_ent"),
+)
+HEALTH_COLUMNS = (
+    *("action_saturation", "action_slope", "action_spread", "changing_pixels", "dead_features"),
+    *("actor_dormant", "critic_dormant", "value_gap"),
+)
+_OWN_COLUMNS = (*TRAINER_COLUMNS, *AGENT_COLUMNS, *HEALTH_COLUMNS, "discounted_return")
 # With the columns of score files and of the published curves.
 _KNOWN_COLUMNS = (*_OWN_COLUMNS, "snapshot", "task", "condition", "train_seed", "seed", "hour")
 _NUMBER_BY_DECIMAL_MARK = {
@@ -32,10 +39,15 @@ def letters(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.lower())
 
 
+def return_beside(success_column: str) -> str:
+    """Return the column with the same condition's return: episode_reward_NAME for success_NAME."""
+    return success_column.replace("success", "episode_reward", 1)
+
+
 def is_own_column(name: str, header: Collection[str] = ()) -> bool:
     """Whether the trainer writes this column, so that it must hold numbers."""
     is_condition = name.startswith("episode_reward_") or (
-        name.startswith("success_") and name.replace("success", "episode_reward", 1) in header
+        name.startswith("success_") and return_beside(name) in header
     )
     return is_condition or name in _OWN_COLUMNS
 

@@ -41,6 +41,7 @@ class Learner:
             with stopwatch.replay:
                 batch = self.source.sample()
             with stopwatch.update:
+                self.logger.health.offer(batch, schedule.updates)
                 if self.priorities:
                     self.priorities.apply()
                 metrics = self.agent.update(batch, step)
@@ -49,10 +50,10 @@ class Learner:
             self.logger.log_update(metrics, step)
             schedule.updates += 1
 
-    def end_episode(self) -> None:
-        """Apply the waiting TD errors. Logging the episode has just synchronised the device."""
-        if self.priorities:
+    def end_step(self, episode_has_ended: bool) -> None:
+        if self.priorities and episode_has_ended:  # logging the episode has just synchronised the device
             self.priorities.apply()
+        self.logger.health.measure_if_due()
 
     def state_dict(self) -> dict[str, Any]:
         priorities = self.priorities.state_dict() if self.priorities else None

@@ -15,8 +15,8 @@ def capture_state(collector: Collector | OfflineCollector, learner: Learner) -> 
     """The state between two steps, or None if a resume from this step would not be exact."""
     if not collector.can_be_saved:
         return None
-    metrics = learner.logger.metrics.state_dict()
-    return {**collector.state_dict(), **learner.state_dict(), "metrics": metrics, "random": random_state()}
+    logged = {"metrics": learner.logger.metrics.state_dict(), "health": learner.logger.health.state_dict()}
+    return {**collector.state_dict(), **learner.state_dict(), **logged, "random": random_state()}
 
 
 def restore_state(
@@ -32,6 +32,8 @@ def restore_state(
             "agent's state_dict, or list it in its class's unsaved_attributes if nothing depends on it"
         )
     logger.metrics.load_state_dict(snapshot["metrics"])
+    if "health" in snapshot:
+        logger.health.load_state_dict(snapshot["health"])
     set_random_state(snapshot["random"])
     logger.stopwatch.restart(schedule.frame)
     log.info(f"Resuming from frame {schedule.frame:,}, with {logger.transitions:,} transitions")

@@ -36,5 +36,4 @@ class Trainer:
         """Advance the schedule by one step of one environment."""
         under_way = self.collector.start_steps()
         self.learner.learn(under_way)  # beside the environments, whose steps do not depend on it
-        if self.collector.finish_step():
-            self.learner.end_episode()
+        self.learner.end_step(self.collector.finish_step())
