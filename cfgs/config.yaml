@@ -22,6 +22,7 @@ env_timeout_seconds: 120 # how long one of those may take over a step or a reset
 train_wrappers: [] # each {_target_: a drqv2.envs.Wrapper, ...its keys}
 eval_wrappers: [] # the same, for evaluation
 skip_diverged_episodes: false # end an episode whose physics diverges and go on, instead of stopping
+stop_if_dead: false # end a run early once its health columns show that it is dead
 
 # Learning
 seed: 1 # seeds the environment, the weights, the noise and the replay

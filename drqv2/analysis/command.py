@@ -32,6 +32,8 @@ def main(argv: list[str] | None = None) -> int:
     for (task, group), verdict in study.verdicts.items():
         where = f" at {verdict.comparison.frame:,} frames" if verdict.comparison else ""
         print(f"{task}, {group.name}{where}: {verdict.outcome}{', early' * verdict.is_early}")
+    for run in (run for run in study.runs if run.diagnosis):
+        print(f"{run.folder} is dead, with {run.diagnosis}")
     if marked := study.marked_runs:
         print(f"{len(marked)} of {len(study.runs)} runs are marked; runs.csv says why")
     print(f"Wrote {page}")

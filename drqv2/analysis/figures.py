@@ -10,7 +10,7 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from drqv2.analysis import aggregate_figures, condition_figures, task_figures
+from drqv2.analysis import aggregate_figures, condition_figures, health_figure, task_figures
 from drqv2.analysis.drawing import STYLE
 from drqv2.analysis.study import Study
 
@@ -26,6 +26,7 @@ OF_EACH_TASK: dict[str, Callable[[Study, str], Figure | None]] = {
     "task": task_figures.task_figure,
     "returns": task_figures.returns_figure,
     "success": task_figures.success_figure,
+    "health": health_figure.health_figure,
     "conditions": condition_figures.conditions_figure,
     "condition_curves": condition_figures.condition_curves_figure,
     "scenes": condition_figures.scenes_figure,

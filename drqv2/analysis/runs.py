@@ -8,10 +8,11 @@ from typing import Any
 
 from drqv2.analysis.curves import Curve
 from drqv2.errors import UserError
-from drqv2.runs.columns import PHASES, RESULTS, letters
+from drqv2.runs.columns import PHASES, RESULTS, TRAINER_COLUMNS, letters
 from drqv2.runs.csv_reading import Row, open_sheet
+from drqv2.runs.diagnosis import Diagnosis, Examination
 from drqv2.runs.folder import RunFolder
-from drqv2.runs.status import is_silent, read_status
+from drqv2.runs.status import ended_dead, is_silent, read_status
 from drqv2.runs.stored_config import read_run_config
 
 MEMORY_COLUMNS = ("pss_mb", "replay_used_mb", "gpu_mb")
@@ -25,6 +26,9 @@ class Run:
     config: dict[str, Any]
     status: dict[str, Any]  # empty for upstream's runs
     evaluations: list[Row]
+    training: dict[str, Curve]  # the return, the agent's metrics and the health columns
+    diagnosis: Diagnosis | None
+    stopped_at: int | None  # the frame at which stop_if_dead ended it
     memory: dict[str, Curve]
     hours: float
     hours_by_phase: dict[str, float]
@@ -70,6 +74,11 @@ def read_run(folder: RunFolder) -> Run:
     rows = evaluations + training
     hours = max(_column(rows, "total_time"), default=0) / 3600
     timed = {phase: sum(_column(training, f"{phase}_time")) / 3600 for phase in PHASES}
+    stopped_at = _frame_of_early_stop(status)
+    if stopped_at and evaluations:  # leaving it out from there on would favour the survivors
+        results = {name: value for name, value in evaluations[-1].items() if name.startswith(RESULTS)}
+        evaluations.append(results | {"frame": status["num_train_frames"]})
+    columns = [name for name in train_sheet.names if name == "episode_reward" or name not in TRAINER_COLUMNS]
     return Run(
         folder=folder.path,
         task=str(config["task_name"]),
@@ -77,11 +86,19 @@ def read_run(folder: RunFolder) -> Run:
         config=config,
         status=status | {"state": "failed"} if is_silent(status) else status,
         evaluations=_with_configured_names(evaluations, config["eval_conditions"]),
+        training={name: curve for name in columns if (curve := Curve.from_rows(training, "frame", name))},
+        diagnosis=Examination(training).diagnosis,
+        stopped_at=stopped_at,
         memory={column: Curve.from_rows(rows, "frame", column) for column in MEMORY_COLUMNS},
         hours=hours,
         hours_by_phase=timed | {"other": max(0, hours - sum(timed.values()))} if any(timed.values()) else {},
         cut_tables=[sheet.path.name for sheet in (eval_sheet, train_sheet) if sheet.unfinished],
     )
+
+
+def _frame_of_early_stop(status: dict[str, Any]) -> int | None:
+    is_short = ended_dead(status) and status["frame"] < (status.get("num_train_frames") or 0)
+    return status["frame"] if is_short else None
 
 
 def _column(rows: list[Row], name: str) -> list[float]:

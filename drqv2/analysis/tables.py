@@ -27,6 +27,7 @@ def build_tables(study: Study, frames: Sequence[int]) -> dict[str, list[Row]]:
         "returns": _returns(study, frames),
         "conditions": _conditions(study),
         "runs": _runs(study),
+        "dead_runs": _dead_runs(study),
         "curves": _curves(study),
         "profiles": [
             {"group": group.name, "score": score, "fraction_above": fraction}
@@ -168,6 +169,17 @@ def _curves(study: Study) -> list[Row]:
         for group in study.groups
         for run in sorted(group.runs, key=lambda run: (run.task, len(run.seed), run.seed))
         for frame, value in zip(run.returns.x, run.returns.y, strict=True)
+    ]
+
+
+def _dead_runs(study: Study) -> list[Row]:
+    return [
+        {"task": run.task, "group": group.name, "seed": run.seed}
+        | run.diagnosis.as_dict()
+        | {"stopped_at": run.stopped_at, "folder": str(run.folder)}
+        for group in study.groups
+        for run in sorted(group.runs, key=lambda run: (run.task, len(run.seed), run.seed))
+        if run.diagnosis
     ]
 
 

@@ -16,7 +16,7 @@ from drqv2.runs import saved, trust
 from drqv2.runs.csv_reading import check_table
 from drqv2.runs.folder import RunFolder
 from drqv2.runs.resuming import Resumption
-from drqv2.runs.status import RunStatus, read_status
+from drqv2.runs.status import RunStatus, ended_dead, read_status
 from drqv2.runs.stored_config import read_run_config, upgrade_config
 from drqv2.runs.upstream.snapshot import is_upstream_snapshot
 
@@ -108,7 +108,9 @@ def complete_finished_run(found: Resolved) -> None:
         with ExitStack() as stack:
             for tracking in make_trackers(config, folder, snapshot["run_id"]):
                 stack.enter_context(tracking)
-    log.info(f"{folder.path} has finished; raise num_train_frames to train it further")
+    is_dead = config.stop_if_dead and ended_dead(read_status(folder.path))
+    change = "it is dead, so it needs stop_if_dead=false" if is_dead else "raise num_train_frames"
+    log.info(f"{folder.path} has finished; {change} to train it further")
 
 
 def _folder_to_resume(path: Path, run_dir: Path) -> tuple[Path, RunFolder | None]:
@@ -142,4 +144,6 @@ def _is_finished(config: Config, folder: RunFolder, resumption: Resumption | Non
                 "choose another folder"
             )
         step = status.get("frame", 0) // config.action_repeat
+    if step is not None and config.stop_if_dead and ended_dead(read_status(folder.path)):
+        return True
     return step is not None and config.train_steps is not None and step >= config.train_steps

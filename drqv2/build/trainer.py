@@ -110,7 +110,7 @@ def build_trainer(run: Run, signals: StopSignals, on_eval: OnEval | None = None)
         for tracking in make_trackers(config, run.folder, run.metadata["run_id"], snapshots.final_frame):
             check_stop.checks.append(stack.enter_context(tracking).check)
         evaluations = Evaluations(config, run.folder, schedule, agent, logger, pool, run.metadata, on_eval)
-        checkpoints = Checkpoints(snapshots, evaluations, check_stop, schedule, logger)
+        checkpoints = Checkpoints(snapshots, evaluations, check_stop, schedule, logger, config.stop_if_dead)
         yield Trainer(collector, learner, checkpoints, schedule)
 
 

@@ -120,6 +120,7 @@ class Settings(Model):
     skip_diverged_episodes: Flag = operational(
         False, "end an episode whose physics diverges and go on, instead of stopping"
     )
+    stop_if_dead: Flag = operational(False, "end a run early once its health columns show that it is dead")
 
     seed: kinds.Seed = learning(
         1, "seeds the environment, the weights, the noise and the replay", heading="Learning"

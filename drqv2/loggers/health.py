@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from drqv2.agent import Batch
-from drqv2.resources.randomness import random_state, set_random_state
+from drqv2.resources.randomness import moved_since, random_state, set_random_state
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Health:
             if not self._has_failed:
                 log.info(f"train.csv lacks some health columns for this agent ({error!r})")
             self._has_failed = True
-        finally:
+        if moved_since(generators):
             set_random_state(generators)
         self._names, self._values = list(measured), torch.stack(list(measured.values()))
 

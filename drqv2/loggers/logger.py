@@ -12,6 +12,7 @@ from drqv2.loggers.metrics import Metrics
 from drqv2.loggers.stopwatch import Stopwatch
 from drqv2.loggers.tensorboard import Board
 from drqv2.runs.columns import TRAINER_COLUMNS, column_names, return_beside
+from drqv2.runs.diagnosis import Examination
 from drqv2.runs.folder import KINDS, RunFolder
 from drqv2.runs.progress import Progress
 from drqv2.runs.status import RunStatus
@@ -51,12 +52,13 @@ class Logger:
         self._best_by, self._successes = best_by, {kind: set[str]() for kind in KINDS}
         self._progress, self._memory, self._total_frames = progress, memory, total_frames
         self._count_diverged, self.metrics = count_diverged, Metrics(memory.device)
+        self.examination = Examination()
         self._tables = {kind: Table(folder.table(kind)) for kind in KINDS}
         for kind, table in self._tables.items():
             table.continue_from(progress.frame, partial(self._take_note, kind))
         self._board = Board(folder if tensorboard else None)
         self._bar = progress_bar(progress.frame, total_frames)
-        status.update(frame=progress.frame)
+        status.update(frame=progress.frame, dead=self._diagnosis_as_dict())
 
     @property
     def transitions(self) -> int:
@@ -93,7 +95,11 @@ class Logger:
         row |= {_column_name(name, means): mean for name, mean in means.items()}
         health = self.health.columns(self._settled_return())
         row |= {name: value for name, value in health.items() if name not in row}  # the agent's own stand
+        was_dead = self.examination.diagnosis
         self.write("train", row | self.stopwatch.lap(progress.frame))
+        self.status.update(dead=self._diagnosis_as_dict())
+        if (dead := self.examination.diagnosis) and not was_dead:
+            log.warning(f"this run is dead, with {dead}: {dead.symptom.meaning}; {dead.symptom.remedy}")
 
     def skip_episode(self, cause: str) -> None:
         self.metrics.take_means()
@@ -120,6 +126,9 @@ class Logger:
         self._bar.close()
         self._board.close()
 
+    def _diagnosis_as_dict(self) -> dict[str, str | int] | None:
+        return self.examination.diagnosis.as_dict() if self.examination.diagnosis else None
+
     def _settled_return(self) -> float | None:
         """The discounted return of the last evaluation but one, since the last may not have ended."""
         if not (interval := self._eval_every_frames):
@@ -129,6 +138,7 @@ class Logger:
     def _take_note(self, kind: str, row: Row) -> None:
         self._successes[kind].update(name for name in row if name.partition("_")[0] == "success")
         if kind == "train":
+            self.examination.add(row)
             self.status.update(**{key: row[key] for key in ("episode_reward", "fps", "pss_mb") if key in row})
         elif "episode_reward" in row:
             self.eval_scores[int(row["frame"])] = row.get(self._best_by, 0), row["episode_reward"]

@@ -49,6 +49,11 @@ def is_silent(status: dict[str, Any]) -> bool:
     return status.get("state") == "running" and has_stopped
 
 
+def ended_dead(status: dict[str, Any]) -> bool:
+    """Whether the run is done, and was dead by then. `stop_if_dead` may have ended it early."""
+    return status.get("state") == "done" and bool(status.get("dead"))
+
+
 class RunStatus:
     """The only writer of a run's status.json. Fields that it is not given stay as they are in the file."""
 

@@ -13,7 +13,7 @@ from drqv2.errors import UserError
 from drqv2.runs.files import free_name
 from drqv2.runs.finding import find_runs
 from drqv2.runs.folder import RunFolder
-from drqv2.runs.status import read_status
+from drqv2.runs.status import ended_dead, read_status
 from drqv2.runs.stored_config import read_run_config
 from drqv2.sweeps.job import Job
 from drqv2.sweeps.slurm_queue import in_queue
@@ -64,6 +64,8 @@ def is_done(job: Job) -> bool:
     folder, config, status = job.folder, job.config, read_status(job.folder)
     if status.get("state") != "done":
         return False
+    if config.stop_if_dead and ended_dead(status):
+        return True
     if config.train_steps and status.get("frame", 0) // config.action_repeat >= config.train_steps:
         return True
     if not RunFolder(folder).snapshots:

@@ -77,6 +77,8 @@ def _row(name: str, folder: Path, status: dict[str, Any]) -> dict[str, Any]:
     }
     frame, total, fps = numbers["frame"] or 0, numbers["num_train_frames"], numbers["fps"]
     is_running = status["state"] == "running"
+    dead = status["dead"] if isinstance(status.get("dead"), dict) else None
+    is_complete = status["state"] == "done" and not dead
     logs = [str(log) for log in (RunFolder(folder).job_log, RunFolder(folder).log) if log.exists()]
     return {
         "run": name,
@@ -85,10 +87,11 @@ def _row(name: str, folder: Path, status: dict[str, Any]) -> dict[str, Any]:
         "reason": str(status.get("reason") or ""),
         **{key: status.get(key) for key in ("task", "experiment", "host")},
         **numbers,
-        "progress": 1.0 if status["state"] == "done" else min(frame / total, 1.0) if total else None,
+        "progress": 1.0 if is_complete else min(frame / total, 1.0) if total else None,
         "seconds_left": max(total - frame, 0) / fps if is_running and total and fps else None,
         "shrunken": bool(status.get("shrunken")),
         "exact": status.get("exact", not status.get("replay_lost")),
+        "dead": dead,
         "slurm_job": read_ticket(folder).get("id"),
         "log": logs[0] if logs else None,
     }
@@ -102,6 +105,7 @@ def _describe(rows: list[dict[str, Any]]) -> str:
         figures = ["-" if row[key] is None else show(row[key]) for key, show in columns.values()]
         notes = [
             row["reason"],
+            row["dead"] and f"dead: {row['dead']['symptom']} since frame {row['dead']['since_frame']:,}",
             row["shrunken"] and "shrunken buffer",
             "" if row["exact"] else "resumed inexactly",
             row["state"] == "failed" and row["log"] and f"see {row['log']}",
@@ -109,4 +113,7 @@ def _describe(rows: list[dict[str, Any]]) -> str:
         lines.append([row["run"], row["state"], *figures, "; ".join(filter(None, notes))])
     counts = Counter(row["state"] for row in rows)
     summary = ", ".join(f"{counts[state]} {state}" for state in (*STATES, "unknown") if counts[state])
-    return f"{table(lines, range(2, 2 + len(columns)))}\n{summary}"
+    dead = [row["dead"] for row in rows if row["dead"]]
+    summary += f"; {len(dead)} dead" if dead else ""
+    advice = dict.fromkeys("{symptom}: {meaning}; {remedy}".format_map(each) for each in dead)
+    return "\n".join([table(lines, range(2, 2 + len(columns))), summary, *advice])

@@ -26,12 +26,20 @@ class Checkpoints:
     check_stop: StopCheck
     schedule: Schedule
     logger: Logger
+    stop_if_dead: bool = False
     _is_in_step = False
 
     def __enter__(self) -> None:
         # A snapshot at the start stores the overrides just given, and shows at once that saving works.
         self.snapshots.save()
         self.evaluations.resume()
+
+    @property
+    def run_is_over(self) -> bool:
+        if self.stop_if_dead and self.logger.examination.diagnosis and not self.schedule.finished:
+            log.info(f"Stopping at frame {self.schedule.frame:,}, because of stop_if_dead=true")
+            self.schedule.total_steps = self.schedule.step
+        return self.schedule.finished
 
     def before_step(self) -> None:
         """Save if that is due, stop if the run must, and evaluate if that is due."""

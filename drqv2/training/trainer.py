@@ -27,7 +27,7 @@ class Trainer:
     def run(self) -> None:
         """Train to the end. Raises `Interrupted`, `DivergenceError` or `UserError`, after saving."""
         with self.checkpoints:
-            while not self.schedule.finished:
+            while not self.checkpoints.run_is_over:
                 self.checkpoints.before_step()
                 self.checkpoints.guard(self.step)
             self.checkpoints.finish()
