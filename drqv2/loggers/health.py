@@ -75,7 +75,7 @@ def measurements(agent: Any, obs: Tensor, proprio: Tensor | None) -> Iterator[tu
     h = _stand_in(agent.encoder)(obs)
     yield "dead_features", (h == 0).all(dim=0).float().mean()
 
-    h = h if proprio is None else torch.cat([h, proprio], dim=1)
+    h = torch.cat([h, proprio], dim=1) if proprio is not None and agent.proprio_dim else h
     action, dormant = _with_dormancy(agent.actor, h)
     yield "action_saturation", (action.abs() > SATURATED).float().mean()
     yield "action_slope", (1 - action**2).mean()  # of the tanh, through which the actor's gradient passes

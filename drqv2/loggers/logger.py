@@ -99,7 +99,7 @@ class Logger:
         self.write("train", row | self.stopwatch.lap(progress.frame))
         self.status.update(dead=self._diagnosis_as_dict())
         if (dead := self.examination.diagnosis) and not was_dead:
-            log.warning(f"this run is dead, with {dead}: {dead.symptom.meaning}; {dead.symptom.remedy}")
+            log.warning(f"this run is dead, with {dead}: {dead.symptom.advice}")
 
     def skip_episode(self, cause: str) -> None:
         self.metrics.take_means()

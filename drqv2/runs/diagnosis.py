@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 Row = Mapping[str, float]
 
@@ -15,17 +15,21 @@ class Symptom(NamedTuple):
     meaning: str
     remedy: str
 
+    @property
+    def advice(self) -> str:
+        return f"{self.meaning}. What helps: {self.remedy}"
+
 
 def _acts_blindly(row: Row) -> bool:
     return row["action_spread"] < 1e-4
 
 
-def _stays_blind(row: Row) -> bool:
-    """DrM, which alone logs `dormant_ratio`, perturbs its weights from time to time, and so can recover."""
-    return _acts_blindly(row) and math.isnan(row["dormant_ratio"])
+def _is_pinned(row: Row) -> bool:
+    """DrM, which logs `dormant_ratio`, perturbs its weights from time to time, and so never stays pinned."""
+    return row["action_saturation"] == 1 and _acts_blindly(row) and math.isnan(row["dormant_ratio"])
 
 
-# Causes come before their effects: the first that shows is the diagnosis.
+# Causes come before their effects: the first that has lasted is the diagnosis.
 SYMPTOMS = (
     Symptom(
         "blank image",
@@ -49,8 +53,15 @@ SYMPTOMS = (
         "lower lr, or start from a working encoder with init_from",
     ),
     Symptom(
+        "dormant critic",
+        lambda row: row["critic_dormant"] > 0.9 and _is_pinned(row),
+        2000,
+        "over 90% of the critic's units are dormant, and every image gets the same extreme action",
+        "lower lr, since steps that are too large do this; the paper's is 1e-4",
+    ),
+    Symptom(
         "saturated actions",
-        lambda row: row["action_slope"] < 1e-6 and _stays_blind(row),
+        _is_pinned,
         15_000,
         "the policy gives the same extreme action for every image, and its tanh passes no gradient",
         "lower lr, take another seed, or use agent=drm, which perturbs dormant networks",
@@ -64,6 +75,14 @@ class Diagnosis(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.symptom.name} since frame {self.frame:,}"
+
+    @classmethod
+    def from_dict(cls, stored: object) -> Self | None:
+        """None for anything that `as_dict` does not return."""
+        match stored:
+            case {"symptom": name, "since_frame": int(frame)}:
+                return next((cls(each, frame) for each in SYMPTOMS if each.name == name), None)
+        return None
 
     def as_dict(self) -> dict[str, str | int]:
         name, _, _, meaning, remedy = self.symptom
@@ -85,8 +104,9 @@ class Examination:
             return
         row = defaultdict(lambda: math.nan, row)
         self._first_rows = {each: self._first_rows.get(each, row) for each in SYMPTOMS if each.shows(row)}
-        self.diagnosis = None
-        for symptom, first in self._first_rows.items():
-            if row["step"] - first["step"] >= symptom.steps:
-                self.diagnosis = Diagnosis(symptom, int(first["frame"]))
-            break
+        lasting = (
+            Diagnosis(symptom, int(first["frame"]))
+            for symptom, first in self._first_rows.items()
+            if row["step"] - first["step"] >= symptom.steps
+        )
+        self.diagnosis = next(lasting, None)

@@ -11,6 +11,7 @@ from typing import Any
 
 from drqv2.errors import UserError
 from drqv2.loggers.console import duration
+from drqv2.runs.diagnosis import Diagnosis
 from drqv2.runs.finding import find_runs
 from drqv2.runs.folder import RunFolder
 from drqv2.sweeps.slurm_queue import read_ticket
@@ -77,7 +78,7 @@ def _row(name: str, folder: Path, status: dict[str, Any]) -> dict[str, Any]:
     }
     frame, total, fps = numbers["frame"] or 0, numbers["num_train_frames"], numbers["fps"]
     is_running = status["state"] == "running"
-    dead = status["dead"] if isinstance(status.get("dead"), dict) else None
+    dead = Diagnosis.from_dict(status.get("dead"))
     is_complete = status["state"] == "done" and not dead
     logs = [str(log) for log in (RunFolder(folder).job_log, RunFolder(folder).log) if log.exists()]
     return {
@@ -91,7 +92,7 @@ def _row(name: str, folder: Path, status: dict[str, Any]) -> dict[str, Any]:
         "seconds_left": max(total - frame, 0) / fps if is_running and total and fps else None,
         "shrunken": bool(status.get("shrunken")),
         "exact": status.get("exact", not status.get("replay_lost")),
-        "dead": dead,
+        "dead": dead and dead.as_dict(),
         "slurm_job": read_ticket(folder).get("id"),
         "log": logs[0] if logs else None,
     }
@@ -105,7 +106,7 @@ def _describe(rows: list[dict[str, Any]]) -> str:
         figures = ["-" if row[key] is None else show(row[key]) for key, show in columns.values()]
         notes = [
             row["reason"],
-            row["dead"] and f"dead: {row['dead']['symptom']} since frame {row['dead']['since_frame']:,}",
+            row["dead"] and f"dead: {Diagnosis.from_dict(row['dead'])}",
             row["shrunken"] and "shrunken buffer",
             "" if row["exact"] else "resumed inexactly",
             row["state"] == "failed" and row["log"] and f"see {row['log']}",
@@ -113,7 +114,7 @@ def _describe(rows: list[dict[str, Any]]) -> str:
         lines.append([row["run"], row["state"], *figures, "; ".join(filter(None, notes))])
     counts = Counter(row["state"] for row in rows)
     summary = ", ".join(f"{counts[state]} {state}" for state in (*STATES, "unknown") if counts[state])
-    dead = [row["dead"] for row in rows if row["dead"]]
+    dead = [each.symptom for row in rows if (each := Diagnosis.from_dict(row["dead"]))]
     summary += f"; {len(dead)} dead" if dead else ""
-    advice = dict.fromkeys("{symptom}: {meaning}; {remedy}".format_map(each) for each in dead)
+    advice = dict.fromkeys(f"{symptom.name}: {symptom.advice}" for symptom in dead)
     return "\n".join([table(lines, range(2, 2 + len(columns))), summary, *advice])

@@ -23,9 +23,10 @@ def write_run(
     status=None,
     episode_length=1000,
     columns=None,
+    training=None,
     **settings,
 ):
-    """`columns` returns more of eval.csv for a frame."""
+    """For a frame, `columns` returns more of eval.csv, and `training` more of train.csv."""
     folder.mkdir(parents=True)
     config = {**(paper_config(task) or paper_config("quadruped_walk")), "task_name": task, "seed": seed}
     (folder / "config.yaml").write_text(yaml.safe_dump(config | settings))
@@ -38,7 +39,8 @@ def write_run(
     ]
     costs = {"env_time": 50, "update_time": 120, "pss_mb": 2500.5}
     _write(folder / "eval.csv", [row | (columns(row["frame"]) if columns else {}) for row in rows])
-    _write(folder / "train.csv", [row | costs | {"replay_used_mb": row["frame"] / 1000} for row in rows[1:]])
+    rows = [row | costs | {"replay_used_mb": row["frame"] / 1000} for row in rows[1:]]
+    _write(folder / "train.csv", [row | (training(row["frame"]) if training else {}) for row in rows])
     return folder
 
 

@@ -23,6 +23,11 @@ class Sketch(Wrapper):
         return np.repeat(stripes.astype(np.uint8)[:, None], self.frame_shape[1], axis=1)
 
 
+class Blank(Wrapper):
+    def observe(self, step):
+        return step._replace(frame=np.zeros_like(step.frame))
+
+
 class Mishap(Wrapper):
     """Does what the variable MISHAP says (`what@count`) at that step of this process.
 

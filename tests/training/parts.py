@@ -35,6 +35,32 @@ class Poisoned(DrQV2Agent):
         return super().update(batch._replace(reward=batch.reward * np.nan) if step >= 26 else batch, step)
 
 
+class TouchyEncoder(torch.nn.Sequential):
+    """Every call changes a buffer, an attribute, what a hook has seen and each global generator."""
+
+    repr_dim = 9
+
+    def __init__(self, obs_shape):
+        super().__init__(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.BatchNorm1d(9))
+        self.calls = 0
+        self.register_buffer("total", torch.zeros(()))
+        self.register_buffer("seen", torch.zeros(()))
+        self.register_forward_hook(lambda _module, _inputs, output: self.see())
+
+    def see(self):
+        self.seen += 1
+
+    def forward(self, obs):
+        self.calls += 1
+        self.total += torch.rand(()) + np.random.random() + self.calls
+        return super().forward(obs / 255)
+
+
+class SelfExamining(DrQV2Agent):
+    def update(self, batch, step):
+        return super().update(batch, step) | {"action_saturation": 7.0}
+
+
 class Minimal(torch.nn.Linear):
     """Shares no code with DrQ-v2, and draws from every global generator."""
 
