@@ -15,8 +15,6 @@ from drqv2.analysis.study import Study
 from drqv2.runs.columns import AGENT_COLUMNS, HEALTH_COLUMNS
 
 _FIRST_COLUMNS = ("episode_reward", "batch_reward", "critic_q1", "critic_loss", "actor_loss", *HEALTH_COLUMNS)
-_SHARES = ("action_saturation", "changing_pixels", "dead_features", "actor_dormant", "critic_dormant")
-_LINEAR_BELOW = {"action_slope": 1e-6, "action_spread": 1e-4}  # these are drawn by their logarithm above it
 _PLOTS_ACROSS, _MOST_METRICS, _MOST_POINTS, _MOST_NAMED = 4, 46, 200, 8
 _DEAD_MARKERS = "Xs^DvP*o"
 
@@ -68,13 +66,11 @@ def _scale(axes: Axes, column: str) -> None:
     axes.set_title(drawing.wrapped(column, 24), fontsize=7)
     axes.tick_params(labelsize=6)
     low, high = axes.dataLim.intervaly
-    if column in _SHARES and 0 <= low <= high <= 1:
+    if column in HEALTH_COLUMNS and column != "value_gap" and 0 <= low <= high <= 1:
         axes.set_ylim(-0.05, 1.05)
-    elif column in _LINEAR_BELOW and low >= 0:
-        axes.set_yscale("symlog", linthresh=_LINEAR_BELOW[column])
-        axes.set(ylim=(-_LINEAR_BELOW[column] / 2, 2), yticks=[0, _LINEAR_BELOW[column] ** 0.5, 1])
     elif "loss" in column and low > 0 and high > 100 * low:
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")  # the default needs mathtext, which is off
 
 
 def _smoothed(curve: Curve) -> Curve:
@@ -89,9 +85,8 @@ def _smoothed(curve: Curve) -> Curve:
 
 def _legend(study: Study, task: str, colours: dict[Run, str], markers: dict[Run, str]) -> dict[str, Line2D]:
     legend = drawing.group_lines(study, study.groups_on(task))
-    groups = {run: group.name for group in study.groups[::-1] for run in group.on(task)}
-    for run, marker in list(markers.items())[:_MOST_NAMED]:
-        label = f"seed {run.seed}, {run.diagnosis}" + f" ({groups[run]})" * (len(study.groups_on(task)) > 1)
+    for index, (run, marker) in enumerate(list(markers.items())[:_MOST_NAMED]):
+        label = f"seed {run.seed}, {run.diagnosis}" + " " * index  # two groups' entries may read the same
         legend[label] = Line2D([], [], **_dead_style(colours[run], marker))
     if len(markers) > _MOST_NAMED:
         legend[f"{len(markers) - _MOST_NAMED} more dead seeds"] = Line2D([], [], **_dead_style("white", None))

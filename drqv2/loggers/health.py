@@ -78,7 +78,6 @@ def measurements(agent: Any, obs: Tensor, proprio: Tensor | None) -> Iterator[tu
     h = torch.cat([h, proprio], dim=1) if proprio is not None and agent.proprio_dim else h
     action, dormant = _with_dormancy(agent.actor, h)
     yield "action_saturation", (action.abs() > SATURATED).float().mean()
-    yield "action_slope", (1 - action**2).mean()  # of the tanh, through which the actor's gradient passes
     yield "action_spread", action.std(dim=0, correction=0).mean()
     if dormant is not None:
         yield "actor_dormant", dormant

@@ -20,7 +20,7 @@ AGENT_COLUMNS = (
     *("actor_loss", "actor_logprob", "actor_ent"),
 )
 HEALTH_COLUMNS = (
-    *("action_saturation", "action_slope", "action_spread", "changing_pixels", "dead_features"),
+    *("action_saturation", "action_spread", "changing_pixels", "dead_features"),
     *("actor_dormant", "critic_dormant", "value_gap"),
 )
 _OWN_COLUMNS = (*TRAINER_COLUMNS, *AGENT_COLUMNS, *HEALTH_COLUMNS, "discounted_return")

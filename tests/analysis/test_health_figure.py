@@ -29,7 +29,7 @@ def study(tmp_path_factory):
 
 def test_the_panel_has_every_seed_and_the_users_metrics_and_marks_only_the_dead(study):
     figure = health_figure(study, "walker_walk")
-    plots = {axes.get_title("left"): axes for axes in figure.axes}
+    plots = {axes.get_title(): axes for axes in figure.axes}
     assert list(plots) == [
         *("evaluation return", "episode_reward", "batch_reward", "action_saturation", "action_spread", METRIC)
     ]

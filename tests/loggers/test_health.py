@@ -39,7 +39,6 @@ def test_each_column_has_the_value_that_the_weights_were_set_to_give():
         "changing_pixels": 0.6667,
         "dead_features": 8 / 32,
         "action_saturation": 0.5,
-        "action_slope": 0.5,
         "action_spread": 0,
         "actor_dormant": 8 / 64,
         "critic_dormant": 32 / 128,
