@@ -74,10 +74,14 @@ def read_run(folder: RunFolder) -> Run:
     rows = evaluations + training
     hours = max(_column(rows, "total_time"), default=0) / 3600
     timed = {phase: sum(_column(training, f"{phase}_time")) / 3600 for phase in PHASES}
-    stopped_at = _frame_of_early_stop(status)
-    if stopped_at and evaluations:  # leaving it out from there on would favour the survivors
-        results = {name: value for name, value in evaluations[-1].items() if name.startswith(RESULTS)}
-        evaluations.append(results | {"frame": status["num_train_frames"]})
+    stopped_at = None
+    if ended_dead(status) and (total := status.get("num_train_frames")):
+        last_frame = total - total % config["action_repeat"]
+        stopped_at = status["frame"] if status["frame"] < last_frame else None
+        # Leaving the run out from there on would favour the survivors.
+        evaluations += [
+            _results(row, last_frame) for row in evaluations if row.get("frame", -1) == stopped_at
+        ]
     columns = [name for name in train_sheet.names if name == "episode_reward" or name not in TRAINER_COLUMNS]
     return Run(
         folder=folder.path,
@@ -87,7 +91,7 @@ def read_run(folder: RunFolder) -> Run:
         status=status | {"state": "failed"} if is_silent(status) else status,
         evaluations=_with_configured_names(evaluations, config["eval_conditions"]),
         training={name: curve for name in columns if (curve := Curve.from_rows(training, "frame", name))},
-        diagnosis=Examination(training).diagnosis,
+        diagnosis=Examination(config, training).diagnosis,
         stopped_at=stopped_at,
         memory={column: Curve.from_rows(rows, "frame", column) for column in MEMORY_COLUMNS},
         hours=hours,
@@ -96,9 +100,8 @@ def read_run(folder: RunFolder) -> Run:
     )
 
 
-def _frame_of_early_stop(status: dict[str, Any]) -> int | None:
-    is_short = ended_dead(status) and status["frame"] < (status.get("num_train_frames") or 0)
-    return status["frame"] if is_short else None
+def _results(row: Row, frame: int) -> Row:
+    return {name: value for name, value in row.items() if name.startswith(RESULTS)} | {"frame": frame}
 
 
 def _column(rows: list[Row], name: str) -> list[float]:

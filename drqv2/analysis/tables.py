@@ -190,7 +190,7 @@ def _runs(study: Study) -> list[Row]:
             "group": group.name,
             "seed": run.seed,
             "state": run.status.get("state"),
-            "frame": int(run.returns.end) if len(run.returns) else None,
+            "frame": int(run.stopped_at or run.returns.end) if len(run.returns) else None,
             "return": run.returns.at(run.returns.end),
             "hours": float(run.hours),
             "peak_pss_mb": max(run.memory["pss_mb"].y, default=None),

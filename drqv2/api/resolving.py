@@ -109,6 +109,8 @@ def complete_finished_run(found: Resolved) -> None:
             for tracking in make_trackers(config, folder, snapshot["run_id"]):
                 stack.enter_context(tracking)
     is_dead = config.stop_if_dead and ended_dead(read_status(folder.path))
+    if is_dead and not found.is_dry_run:  # the report carries its last return this far
+        RunStatus(folder.path).mark("done", num_train_frames=config.num_train_frames)
     change = "it is dead, so it needs stop_if_dead=false" if is_dead else "raise num_train_frames"
     log.info(f"{folder.path} has finished; {change} to train it further")
 

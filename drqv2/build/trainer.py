@@ -25,6 +25,7 @@ from drqv2.loggers.logger import Logger
 from drqv2.loggers.memory_columns import MemoryColumns
 from drqv2.resources.randomness import seed_run, set_random_state
 from drqv2.resources.stopping import StopCheck, StopSignals
+from drqv2.runs.diagnosis import Examination
 from drqv2.schedules import parse_schedule
 from drqv2.training.agent_attributes import AgentAttributes
 from drqv2.training.checkpoints import Checkpoints
@@ -178,6 +179,7 @@ def _make_logger(run: Run, schedule: Schedule, memory: MemoryColumns, health: He
         run.status,
         memory,
         health,
+        Examination(run.config.values),
         num_envs=run.config.num_envs,
         eval_every_frames=eval_every_steps and eval_every_steps * schedule.action_repeat,
         total_frames=schedule.total_frames,

@@ -120,7 +120,7 @@ class Player:
                     actions.append(np.array(action))
         if record:
             self._record(record, number, steps, np.array(actions))
-        success = float(step.extras["success"]) if "success" in step.extras else None
+        success = None if step.extras.get("success") is None else float(step.extras["success"])
         return Episode(float(reward), frames, False, success, mean_discounted_return(rewards, discounts))
 
     def _unused_agent(self) -> Agent:

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -11,11 +11,13 @@ from torch import Tensor, nn
 
 from drqv2.agent import Batch
 from drqv2.resources.randomness import moved_since, random_state, set_random_state
+from drqv2.runs.columns import HEALTH_COLUMNS
 
 log = logging.getLogger(__name__)
 
 UPDATES_APART = 100
 OBSERVATIONS = 32  # the same at any batch size, because fewer observations leave more features at zero
+FEWEST_OBSERVATIONS = 4  # fewer may well be the same image
 SATURATED, DORMANT = 0.99, 0.025  # the second is from Sokar et al., 2023, arXiv 2302.12902
 _ACTIVATIONS = nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Mish
 
@@ -28,11 +30,11 @@ class Health:
         self._due: tuple[Tensor, Tensor | None] | None = None
         self._names: list[str] = []
         self._values = torch.empty(0)
-        self._has_failed = False
+        self._has_failed, self._left_to_agent = False, set[str]()
 
     def offer(self, batch: Batch, updates: int) -> None:
         """Keep some of the batch, if update number `updates` is one to measure at."""
-        if not updates % UPDATES_APART:
+        if not updates % UPDATES_APART and len(batch.obs) >= FEWEST_OBSERVATIONS:
             size, proprio = len(batch.obs), batch.extras.get("proprio")
             rows = slice(0, size - size % OBSERVATIONS or None, max(1, size // OBSERVATIONS))
             self._due = batch.obs[rows].clone(), None if proprio is None else proprio[rows].clone()
@@ -54,19 +56,26 @@ class Health:
             set_random_state(generators)
         self._names, self._values = list(measured), torch.stack(list(measured.values()))
 
-    def columns(self, discounted_return: float | None) -> dict[str, float]:
-        """The last measurement, with the critic's value as its excess over `discounted_return`."""
+    def columns(self, discounted_return: float | None, metrics: Iterable[str] = ()) -> dict[str, float]:
+        """The last measurement, with the critic's value as its excess over `discounted_return`.
+
+        A column that has ever been among the agent's `metrics` is the agent's, and is left out.
+        """
+        self._left_to_agent |= set(metrics) & set(HEALTH_COLUMNS)
         self._values = self._values.cpu()
         columns = dict(zip(self._names, self._values.tolist(), strict=True))
         if (value := columns.pop("value", None)) is not None and discounted_return is not None:
             columns["value_gap"] = value - discounted_return
-        return {name: float(f"{each:.4g}") for name, each in columns.items()}
+        return {
+            name: float(f"{each:.4g}") for name, each in columns.items() if name not in self._left_to_agent
+        }
 
     def state_dict(self) -> dict[str, Any]:
-        return {"names": self._names, "values": self._values}
+        return {"names": self._names, "values": self._values, "left_to_agent": sorted(self._left_to_agent)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._names, self._values = list(state["names"]), state["values"]
+        self._left_to_agent = set(state["left_to_agent"])
 
 
 def measurements(agent: Any, obs: Tensor, proprio: Tensor | None) -> Iterator[tuple[str, Tensor]]:
@@ -83,7 +92,8 @@ def measurements(agent: Any, obs: Tensor, proprio: Tensor | None) -> Iterator[tu
         yield "actor_dormant", dormant
 
     values, dormant = _with_dormancy(agent.critic, h, action)
-    yield "value", torch.stack(list(values)).amin(dim=0).mean()
+    heads = [values] if isinstance(values, Tensor) and values.dim() < 3 else list(values)
+    yield "value", torch.stack(heads).amin(dim=0).mean()
     if dormant is not None:
         yield "critic_dormant", dormant
 
@@ -108,4 +118,7 @@ def _stand_in(network: nn.Module) -> nn.Module:
     replaced: dict[int, Any] = {id(weight): weight for weight in network.parameters()}
     for module in network.modules():
         replaced |= {id(hooks): OrderedDict() for hooks in (module._forward_hooks, module._forward_pre_hooks)}
-    return copy.deepcopy(network, replaced).eval()
+    stand_in = copy.deepcopy(network, replaced)
+    for module in stand_in.modules():
+        module.training = False  # not eval(), in which a layer may change the shared weights
+    return stand_in

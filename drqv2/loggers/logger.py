@@ -38,6 +38,7 @@ class Logger:
         status: RunStatus,
         memory: MemoryColumns,
         health: Health,
+        examination: Examination,
         *,
         num_envs: int,
         eval_every_frames: int | None,
@@ -52,7 +53,7 @@ class Logger:
         self._best_by, self._successes = best_by, {kind: set[str]() for kind in KINDS}
         self._progress, self._memory, self._total_frames = progress, memory, total_frames
         self._count_diverged, self.metrics = count_diverged, Metrics(memory.device)
-        self.examination = Examination()
+        self.examination = examination
         self._tables = {kind: Table(folder.table(kind)) for kind in KINDS}
         for kind, table in self._tables.items():
             table.continue_from(progress.frame, partial(self._take_note, kind))
@@ -93,12 +94,11 @@ class Logger:
             row["diverged_episodes"] = progress.diverged_episodes
         means = self.metrics.take_means()
         row |= {_column_name(name, means): mean for name, mean in means.items()}
-        health = self.health.columns(self._settled_return())
-        row |= {name: value for name, value in health.items() if name not in row}  # the agent's own stand
+        row |= self.health.columns(self._settled_return(), metrics=means)
         was_dead = self.examination.diagnosis
         self.write("train", row | self.stopwatch.lap(progress.frame))
         self.status.update(dead=self._diagnosis_as_dict())
-        if (dead := self.examination.diagnosis) and not was_dead:
+        if (dead := self.examination.diagnosis) and dead != was_dead:
             log.warning(f"this run is dead, with {dead}: {dead.symptom.advice}")
 
     def skip_episode(self, cause: str) -> None:

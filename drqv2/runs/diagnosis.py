@@ -1,16 +1,16 @@
 """Reads from the rows of train.csv whether a run is dead, and why. docs/health.md has the evidence."""
 
-import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, Self
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
 
 Row = Mapping[str, float]
+Values = Mapping[str, Any]
 
 
 class Symptom(NamedTuple):
     name: str
-    shows: Callable[[Row], bool]  # a column that a row lacks is NaN, so no comparison with it holds
+    shows: Callable[[Row, Values], bool]  # from a row and the run's config
     steps: int  # for how long it must show in every row
     meaning: str
     remedy: str
@@ -20,41 +20,44 @@ class Symptom(NamedTuple):
         return f"{self.meaning}. What helps: {self.remedy}"
 
 
-def _acts_blindly(row: Row) -> bool:
-    return row["action_spread"] < 1e-4
+def _is_pinned(row: Row, config: Values) -> bool:
+    """Whether every image gets the same extreme action, with no perturbation to come, such as DrM's."""
+    is_perturbed = config["agent"].get("perturb_every_steps")
+    return row["action_saturation"] == 1 and row["action_spread"] < 1e-4 and not is_perturbed
 
 
-def _is_pinned(row: Row) -> bool:
-    """DrM, which logs `dormant_ratio`, perturbs its weights from time to time, and so never stays pinned."""
-    return row["action_saturation"] == 1 and _acts_blindly(row) and math.isnan(row["dormant_ratio"])
+def _finds_no_reward(row: Row, config: Values) -> bool:
+    is_uniform = row["step"] < (config["agent"].get("num_expl_steps") or 0)
+    is_exploring = is_uniform or row["actor_ent"] >= 0  # the entropy is 0 at a deviation of 0.24
+    return row["batch_reward"] == 0 and not (is_exploring or config.get("offline"))
 
 
 # Causes come before their effects: the first that has lasted is the diagnosis.
 SYMPTOMS = (
     Symptom(
         "blank image",
-        lambda row: row["changing_pixels"] == 0 and _acts_blindly(row),
+        lambda row, config: row["changing_pixels"] == 0 and not config.get("proprio"),
         1000,
         "every observation in a batch is the same image",
         "look at what the agent sees with save_train_video=true, and check the camera, wrappers and renderer",
     ),
     Symptom(
         "no reward",
-        lambda row: row["batch_reward"] == 0 and row["actor_ent"] < 0,  # a deviation under 0.24
+        _finds_no_reward,
         5000,
         "no batch holds any reward, and little exploration noise is left to find one",
         "explore for longer with stddev_schedule and agent.num_expl_steps, or use agent=drm or demos.path",
     ),
     Symptom(
         "dead encoder",
-        lambda row: row["dead_features"] == 1 and _acts_blindly(row),
+        lambda row, config: row["dead_features"] == 1 and not config.get("proprio"),
         1000,
         "every feature is zero for every image, so no gradient reaches the encoder",
         "lower lr, or start from a working encoder with init_from",
     ),
     Symptom(
         "dormant critic",
-        lambda row: row["critic_dormant"] > 0.9 and _is_pinned(row),
+        lambda row, config: row["critic_dormant"] > 0.9 and _is_pinned(row, config),
         2000,
         "over 90% of the critic's units are dormant, and every image gets the same extreme action",
         "lower lr, since steps that are too large do this; the paper's is 1e-4",
@@ -90,23 +93,27 @@ class Diagnosis(NamedTuple):
 
 
 class Examination:
-    """Follows a run row by row. A diagnosis is withdrawn if its symptom goes."""
+    """Follows a run row by row. A diagnosis stands for as long as its symptom shows."""
 
-    def __init__(self, rows: Iterable[Row] = ()) -> None:
+    def __init__(self, config: Values, rows: Iterable[Row] = ()) -> None:
         self.diagnosis: Diagnosis | None = None
-        self._first_rows: dict[Symptom, Row] = {}  # of the symptoms that show now
-        for row in rows:
+        self._config, self._first_rows = config, dict[Symptom, Row]()  # of the symptoms that show now
+        for row in sorted((row for row in rows if "frame" in row), key=lambda row: row["frame"]):
             self.add(row)
 
     def add(self, row: Row) -> None:
-        # Where several episodes end in one round, only the first row has had updates.
-        if not ({"frame", "step", "batch_reward"} <= row.keys()):
+        if not {"frame", "step"} <= row.keys():
             return
-        row = defaultdict(lambda: math.nan, row)
-        self._first_rows = {each: self._first_rows.get(each, row) for each in SYMPTOMS if each.shows(row)}
-        lasting = (
+        for symptom in SYMPTOMS:
+            with suppress(KeyError):  # a row that lacks its columns says nothing either way
+                if symptom.shows(row, self._config):
+                    self._first_rows.setdefault(symptom, row)
+                else:
+                    self._first_rows.pop(symptom, None)
+        lasting = [
             Diagnosis(symptom, int(first["frame"]))
-            for symptom, first in self._first_rows.items()
-            if row["step"] - first["step"] >= symptom.steps
-        )
-        self.diagnosis = next(lasting, None)
+            for symptom in SYMPTOMS
+            if (first := self._first_rows.get(symptom)) and row["step"] - first["step"] >= symptom.steps
+        ]
+        if self.diagnosis not in lasting:
+            self.diagnosis = lasting[0] if lasting else None

@@ -65,7 +65,7 @@ def is_done(job: Job) -> bool:
     if status.get("state") != "done":
         return False
     if config.stop_if_dead and ended_dead(status):
-        return True
+        return status.get("num_train_frames") == config.num_train_frames  # or the job notes its new length
     if config.train_steps and status.get("frame", 0) // config.action_repeat >= config.train_steps:
         return True
     if not RunFolder(folder).snapshots:

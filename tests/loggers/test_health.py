@@ -46,7 +46,7 @@ def test_each_column_has_the_value_that_the_weights_were_set_to_give():
     }
 
 
-@pytest.mark.parametrize("size", [1, 31, 32, 33, 100, 256])
+@pytest.mark.parametrize("size", [4, 31, 32, 33, 100, 256])
 def test_it_looks_at_32_observations_from_all_over_the_batch(size):
     agent, batch, sizes = small_agent(), random_batch(size), []
     agent.encoder = type("Counting", (torch.nn.Module,), {"forward": lambda _, obs: sizes.append(len(obs))})()
@@ -60,6 +60,16 @@ def test_an_agent_has_the_columns_of_the_parts_that_it_has(caplog):
     del agent.critic
     assert set(HEALTH_COLUMNS) - set(measured(agent)) == {"critic_dormant", "value_gap"}
     assert list(measured(object())) == ["changing_pixels"] and "lacks some health columns" in caplog.text
+
+
+def test_a_batch_too_small_to_show_anything_is_not_measured():
+    assert measured(small_agent(), random_batch(3)) == {}
+
+
+def test_a_critic_with_one_head_gives_the_batchs_mean_value():
+    agent = small_agent()
+    agent.critic = type("One", (torch.nn.Module,), {"forward": lambda *_: torch.arange(8.0)[:, None]})()
+    assert measured(agent)["value_gap"] == 3.5
 
 
 @pytest.mark.cuda
@@ -103,5 +113,7 @@ def test_the_columns_do_not_depend_on_stops_or_on_when_evaluations_end(tmp_path,
 
 
 def test_an_agents_own_metric_keeps_its_column(tmp_path):
-    row = results(run(tmp_path, f"agent._target_={PARTS}.SelfExamining"), "train")[-1]
-    assert row["action_saturation"] == 7 and "dead_features" in row
+    settings = f"agent._target_={PARTS}.SelfExamining", "agent.update_every_steps=20"
+    rows = results(run(tmp_path, *settings), "train")
+    assert {row.get("action_saturation") for row in rows} == {7, None}  # some rows have had no update
+    assert all("dead_features" in row for row in rows)

@@ -36,7 +36,7 @@ class Poisoned(DrQV2Agent):
 
 
 class TouchyEncoder(torch.nn.Sequential):
-    """Every call changes a buffer, an attribute, what a hook has seen and each global generator."""
+    """A call changes a buffer, an attribute, a hook's count and the generators. A mode changes a weight."""
 
     repr_dim = 9
 
@@ -46,6 +46,10 @@ class TouchyEncoder(torch.nn.Sequential):
         self.register_buffer("total", torch.zeros(()))
         self.register_buffer("seen", torch.zeros(()))
         self.register_forward_hook(lambda _module, _inputs, output: self.see())
+
+    def train(self, mode=True):
+        self[2].bias.data += 0.1
+        return super().train(mode)
 
     def see(self):
         self.seen += 1

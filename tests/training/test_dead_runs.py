@@ -1,6 +1,7 @@
 """A real run that sees a blank image, from its first symptom to the report."""
 
 import csv
+import shutil
 
 import pytest
 
@@ -53,14 +54,18 @@ def test_it_stops_when_asked_and_can_still_go_on(tmp_path, capsys, impatient):
     written = (folder / "snapshot.pt").stat().st_mtime_ns
     assert (resume(folder) / "snapshot.pt").stat().st_mtime_ns == written
 
-    report([str(folder), "--out", str(tmp_path / "report"), "--frames", "160"])
+    resume(folder, "num_train_frames=321")  # as when its sweep is made longer
+    header, *lines = (folder / "eval.csv").read_text().splitlines(keepends=True)
+    shutil.copytree(folder, tmp_path / "sorted", symlinks=True)
+    (tmp_path / "sorted" / "eval.csv").write_text("".join([header, *lines[::-1]]))
+    report([str(tmp_path / "sorted"), "--out", str(tmp_path / "report"), "--frames", "320"])
     (dead,), (returns,) = (
         csv.DictReader((tmp_path / "report" / f"{name}.csv").read_text().splitlines())
         for name in ("dead_runs", "returns")
     )
     assert (dead["symptom"], dead["since_frame"], dead["stopped_at"]) == ("blank image", "60", "100")
     last_return = results(folder, "eval")[-1]["episode_reward"]
-    assert (returns["frame"], float(returns["mean"])) == ("160", pytest.approx(last_return, abs=1e-3))
+    assert (returns["frame"], float(returns["mean"])) == ("320", pytest.approx(last_return, abs=1e-3))
 
     resume(folder, "stop_if_dead=false")
     assert_same_run(folder, run(tmp_path / "straight", BLANK, "eval_every_frames=50"))
@@ -75,3 +80,6 @@ def test_a_sweep_stops_its_dead_runs_and_does_not_start_them_again(tmp_path):
     assert (before["state"], before["frame"], before["dead"]["since_frame"]) == ("done", 2060, 60)
     assert sweep(tmp_path, *settings) == 0
     assert read_status(run_folder(tmp_path, 1)) == before
+    assert sweep(tmp_path, *settings, "num_train_frames=200000") == 0
+    after = read_status(run_folder(tmp_path, 1))
+    assert (after["state"], after["frame"], after["num_train_frames"]) == ("done", 2060, 200_000)
