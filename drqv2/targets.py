@@ -132,6 +132,8 @@ def _import(target: str) -> Any:
     try:
         return getattr(import_module(module), name, None) if module and module[0] != "." else None
     except ModuleNotFoundError as error:
-        raise UserError(
-            f"cannot import _target_ {target}: {error}; add its folder to import_paths or PYTHONPATH"
-        ) from error
+        is_own = f"{module}.".startswith(f"{error.name}.")
+        cure = (
+            "add its folder to import_paths or PYTHONPATH" if is_own else "install the package that it needs"
+        )
+        raise UserError(f"cannot import _target_ {target}: {error}; {cure}") from error

@@ -47,6 +47,7 @@ def marks(run: Run, group: Group) -> list[str]:
         run.status.get("state") == "failed" and "failed",
         run.status.get("shrunken") and "shrunken buffer",
         run.status.get("exact") is False and "resumed inexactly",
+        "eval_changed_at" in run.status and "eval_wrappers changed",
         (len(run.commits) > 1 or odd_commit) and "mixed commits",
         sum(peer.seed == run.seed for peer in peers) > 1 and "repeated seed",
         *(f"unfinished last line of {name} left out" for name in run.cut_tables),

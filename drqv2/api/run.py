@@ -101,6 +101,10 @@ def _record_start(run: Run, open_log: Callable[[Path], None]) -> None:
     about |= {"init_from": config.init_from} if config.init_from else {}
     if isinstance(run.resumption, Adoption):
         about |= {"continues": str(run.resumption.source.path), "exact": False}
+    stored = run.resumption.snapshot if run.resumption else None
+    if stored and stored["config"].get("eval_wrappers", []) != config.eval_wrappers:
+        about["eval_changed_at"] = frame = stored["progress"]["frame"]
+        log.warning(f"eval_wrappers has changed, so the best policy is chosen anew after frame {frame:,}")
     run.status.start(run.metadata["origin"]["code"]["label"], task=config.task_name, **about)
     open_log(run.folder.log)
     run.folder.write_config(config.values, run.metadata["overrides"])

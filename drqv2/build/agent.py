@@ -15,7 +15,7 @@ from drqv2.agent import Agent, DrQV2Agent
 from drqv2.agent.strong_augmentation import RandomOverlay
 from drqv2.build.environment import env_spec
 from drqv2.config import Config
-from drqv2.envs.backgrounds import find_clips, play_clip
+from drqv2.envs.backgrounds import check_clips, choose_clip, find_clips, play_clip
 from drqv2.errors import UserError
 from drqv2.resources.hardware import Hardware
 from drqv2.runs.weights import find_part, load_initial_weights
@@ -141,8 +141,9 @@ def checked_agent(config: Config, check_init: bool) -> Agent:
             raise UserError(f"freeze names {name}, which no gradient moves; a target follows its network")
     if check_init and config.init_from:
         load_initial_weights(agent, config, check_only=True)
-    for folder, _ in _overlays(agent) if check_init else []:
-        find_clips(folder)
+    for folder, photos in _overlays(agent) if check_init else []:  # only the files that this seed will read
+        files, random = find_clips(folder), np.random.default_rng(config.seed)
+        check_clips(sorted({choose_clip(files, random)[0] for _ in range(len(photos))}))
     return agent
 
 

@@ -23,8 +23,8 @@ from drqv2.envs.absl_logging import quiet_logging
 from drqv2.envs.backgrounds import DECODER_BYTES
 from drqv2.envs.external.gym import pickle_registration, register
 from drqv2.envs.scenes import has_folder
-from drqv2.envs.spec import MUJOCO_BYTES
-from drqv2.envs.tasks import is_external
+from drqv2.envs.spec import MESH_BYTES, MUJOCO_BYTES
+from drqv2.envs.tasks import find_task, is_external
 from drqv2.errors import UserError
 
 Condition = str | Mapping[str, Any]  # an entry of `eval_conditions`
@@ -87,14 +87,15 @@ def env_spec(config: Config) -> EnvSpec:
     """The spec of a measured config, without its extras. Needs no simulator."""
     trial, steps = config.measured.get("env", {}), config.episode_steps
     shortest = min(_SHORTEST_EPISODE, steps) if config.train_wrappers else steps
-    memory = MUJOCO_BYTES
+    more = DECODER_BYTES if background_folders(config) else 0
     if is_external(config.task_name):
         shortest = min(_SHORTEST_EPISODE, max(1, trial["shortest_episode"] // 2))
         # `first` leaves out MuJoCo's libraries if this process had loaded them before the trial.
         first, further = trial["memory_bytes"]
-        memory = max(first, further + _MUJOCO_LIBRARY_BYTES * trial["uses_mujoco"]), further
-    if background_folders(config):
-        memory = memory[0] + DECODER_BYTES, memory[1] + DECODER_BYTES
+        first = max(first, further + _MUJOCO_LIBRARY_BYTES * trial["uses_mujoco"])
+    else:
+        first, further = MUJOCO_BYTES
+        more += MESH_BYTES.get(find_task(config.task_name).domain, 0)
     return EnvSpec(
         frame_shape=(config.image_size, config.image_size, 3 * config.views),
         action_shape=tuple(trial["action_shape"]) if trial else (action_size(config.task_name),),
@@ -103,7 +104,7 @@ def env_spec(config: Config) -> EnvSpec:
         compressed_bytes=allowance(config) or trial.get("image_bytes"),
         is_sampled=bool(trial) and not allowance(config),
         proprio_dim=trial["proprio_dim"] if config.proprio else 0,
-        memory_bytes=memory,
+        memory_bytes=(first + more, further + more),
     )
 
 

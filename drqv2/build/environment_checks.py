@@ -10,7 +10,7 @@ from drqv2 import targets
 from drqv2.build.environment import background_folders, environment_factory, wrapper_nodes
 from drqv2.config import Config
 from drqv2.envs import Environment
-from drqv2.envs.backgrounds import check_clips
+from drqv2.envs.backgrounds import check_clips, find_clips
 from drqv2.envs.tasks import is_external
 from drqv2.errors import UserError
 from drqv2.resources.randomness import own_randomness
@@ -24,7 +24,7 @@ def check_wrappers(config: Config) -> None:
     for node in wrapper_nodes(config):
         targets.factory(node)
     for folder in background_folders(config):
-        check_clips(folder)
+        check_clips(find_clips(folder))
 
 
 def check_environments(config: Config, shares_process: bool = False) -> None:

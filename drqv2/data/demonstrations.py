@@ -168,6 +168,8 @@ def _check_headers(files: list[Path], config: Config, spec: EnvSpec) -> tuple[in
         with open_table(file) as table:
             if theirs := table.made_with or record_beside(file.parent):
                 _check_record(theirs, ours, config)
+            else:
+                _check_folder_names(file, config)
             are_recorded &= bool(theirs)
             rows += count_rows(table, spec)
     return rows, are_recorded
@@ -197,6 +199,21 @@ def _check_record(theirs: Mapping[str, Any], ours: Mapping[str, Any], config: Co
             f"was played with the wrappers {json.dumps(theirs.get('wrappers', []))}, and this run has "
             f"{json.dumps(ours['wrappers'])}; record it with those as eval_wrappers, or "
             f"{how_to_allow(['wrappers'], config.allow_mismatch)} uses it anyway"
+        )
+
+
+def _check_folder_names(file: Path, config: Config) -> None:
+    """V-D4RL's files record no task, and two of its tasks have the same shapes, but its folders name them."""
+    named = [name for name in file.parent.parts if name in TASKS]
+    if (
+        named
+        and config.task_name not in named
+        and config.task_name in TASKS
+        and "task" not in config.allow_mismatch
+    ):
+        raise UserError(
+            f"is under a folder named {named[-1]}, and this run has task={config.task_name}; "
+            f"task={named[-1]} would fit, or {how_to_allow(['task'], config.allow_mismatch)} uses it anyway"
         )
 
 

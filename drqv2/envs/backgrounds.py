@@ -6,12 +6,12 @@ import signal
 import subprocess
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from functools import cache
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
+from tqdm import tqdm
 
 from drqv2.errors import UserError
 
@@ -21,6 +21,7 @@ DECODER_BYTES = 200_000_000  # ffmpeg on one thread, with a 4K video
 _VIDEOS = (".avi", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ogv", ".webm", ".wmv")
 _IMAGES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _WAVES, _DISCS = 6, 10
+_checked: set[int] = set()  # fingerprints of lists of files
 
 
 def generated_clip(random: np.random.Generator, size: int) -> Clip:
@@ -62,24 +63,27 @@ def find_clips(folder: str | Path) -> list[str]:
     return sorted(files)
 
 
-def check_clips(folder: str | Path) -> None:
-    """Raise `UserError` unless every file gives an image. An unchanged folder is read once in a process."""
-    files = find_clips(folder)
+def check_clips(files: Sequence[str]) -> None:
+    """Raise `UserError` unless every file gives an image. Unchanged files are read once in a process."""
     if broken := next((file for file in files if not Path(file).is_file()), None):
         raise UserError(f"cannot read the background {broken}: it is a broken link, or not a regular file")
-    _check_once(str(folder), hash(tuple(hash((file, Path(file).stat().st_mtime_ns)) for file in files)))
+    fingerprint = hash(tuple(hash((file, Path(file).stat().st_mtime_ns)) for file in files))
+    if fingerprint not in _checked:
+        for file in tqdm(files, "Checking backgrounds", unit=" files", leave=False, disable=None, delay=1):
+            with closing(_play(file, 8, start=0)) as clip:
+                next(clip)
+        _checked.add(fingerprint)
 
 
-@cache
-def _check_once(folder: str, fingerprint: int) -> None:
-    for file in find_clips(folder):
-        with closing(_play(file, 8, start=0)) as clip:
-            next(clip)
+def choose_clip(files: Sequence[str], random: np.random.Generator) -> tuple[str, float]:
+    """One of the files, and the share of its length at which to start."""
+    return files[int(random.integers(len(files)))], random.random()
 
 
 def play_clip(files: Sequence[str], random: np.random.Generator, size: int) -> Clip:
     """One of the files, cropped to its middle square. A video starts anywhere and loops; an image stays."""
-    return _play(files[int(random.integers(len(files)))], size, random.random())
+    file, start = choose_clip(files, random)
+    return _play(file, size, start)
 
 
 def _play(file: str, size: int, start: float) -> Clip:

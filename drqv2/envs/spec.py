@@ -7,6 +7,7 @@ import numpy as np
 
 # A DeepMind Control task under Mesa's software renderer. Most of an instance is its shadow map.
 MUJOCO_BYTES = (200_000_000, 120_000_000)
+MESH_BYTES = {"dog": 370_000_000, "manipulation": 100_000_000}  # on top, in each instance of these domains
 
 
 @dataclass(frozen=True)

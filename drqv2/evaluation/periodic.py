@@ -30,6 +30,7 @@ from drqv2.resources.randomness import own_randomness
 from drqv2.runs import saved
 from drqv2.runs.folder import MILESTONES, RunFolder
 from drqv2.runs.state_copy import copy_state
+from drqv2.runs.status import read_status
 
 log = logging.getLogger(__name__)
 
@@ -84,9 +85,11 @@ class Evaluations:
         }
         self._pending: deque[Mapping[str, Any]] = deque()  # the progress of each policy in the pool
         self._temporary: set[int] = set()  # the frames of policies that were saved only to be evaluated
+        self._wrappers_changed_at = -1  # the frame after which scores are under today's eval_wrappers
 
     def resume(self) -> None:
         """Delete the policies that will be saved again, and evaluate any other that has no row."""
+        self._wrappers_changed_at = read_status(self._folder.path).get("eval_changed_at", -1)
         self._folder.policy_folder.mkdir(exist_ok=True)
         self._folder.policy("final").unlink(missing_ok=True)
         for frame in self._folder.policy_frames:
@@ -125,12 +128,19 @@ class Evaluations:
         self._link("final", self._schedule.frame)
 
     def remove_stale_policies(self, snapshot_frames: Iterable[int]) -> None:
-        """Keep the best policy, and whichever would be the best again after a resume from these frames."""
-        scores = self._logger.eval_scores
+        """Keep the best policy, and whichever would be the best again after a resume from these frames.
+
+        Scores under earlier `eval_wrappers` rank below all later ones, and the best of them is kept too.
+        """
+        scores, changed_at = self._logger.eval_scores, self._wrappers_changed_at
         held = [frame for frame in self._folder.policy_frames if frame in scores]  # a row may have no policy
         best = [
-            max((frame for frame in held if frame <= limit), key=scores.__getitem__, default=None)
-            for limit in (math.inf, *snapshot_frames)
+            max(
+                (frame for frame in held if frame <= limit),
+                key=lambda frame: (frame > changed_at, scores[frame]),
+                default=None,
+            )
+            for limit in (math.inf, changed_at, *snapshot_frames)
         ]
         for frame in self._temporary - {*best, *self._pending_frames}:
             self._folder.policy(frame).unlink(missing_ok=True)

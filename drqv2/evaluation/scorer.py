@@ -133,6 +133,7 @@ def _as_asked(policy: Policy, options: Options) -> Config:
         config = Config.from_values(targets.with_code_folders(values))
     else:
         values |= {"task_name": task, "measured": {}, "env": {}, "demos": {}, "train_wrappers": []}
+        values["offline"] = False
         values["old_images"] &= is_external(task)
         # Nothing is trained, so the settings of training must neither refuse the task nor ask for a trial.
         values |= {"num_seed_frames": 10**12, "replay_buffer_size": 10**12, "nstep": 1}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from drqv2 import targets
 from drqv2.config import Config
 from drqv2.data import cache_bytes
 from drqv2.data.device_replay import at_least_gb
@@ -31,6 +32,7 @@ _CUDA_CONTEXT_BYTES = 0.5e9  # on the card, of each further process
 _CARD_SPARE_BYTES = 2e9  # cuDNN's workspaces, the renderer, and the copy that checks a captured step
 _COMPILER_BYTES = 1e9
 _TRACKER_BYTES = 250e6
+_TORCH_BYTES = {"cpu": 170e6, "cuda": 500e6}  # in an environment's process, if a user's code imports it
 # The host memory of an evaluation worker by the run's device, beside its environment and its agent.
 EVALUATION_WORKER_BYTES = {"cpu": 250e6, "cuda": 2e9}
 
@@ -137,6 +139,9 @@ def make_plan(
     first_env, env = spec.memory_bytes
     libraries = _LIBRARY_BYTES + max(first_env - env, 0) + _CUDA_LIBRARY_BYTES * hardware.is_cuda
     evaluators = max(1, hardware.eval_workers) if config.eval_every_frames else 0
+    env_targets = [node["_target_"] for _, node in targets.target_nodes([config.env, config.train_wrappers])]
+    may_import_torch = any(not target.startswith("drqv2.") for target in env_targets)
+    env_process = env + _ENV_PROCESS_BYTES + _TORCH_BYTES[hardware.device.type] * may_import_torch
     memory = {
         "replay": 0 if config.replay.dir else layout.reserved_bytes,
         "demos": demos.reserved_bytes if demos else 0,
@@ -146,7 +151,7 @@ def make_plan(
         + update * (not hardware.is_cuda)
         + (agent.state + 3 * priorities) * config.save_snapshot
         + _COMPILER_BYTES * config.compile,
-        "environments": env_processes * (env + _ENV_PROCESS_BYTES),
+        "environments": env_processes * env_process,
         "workers": sum(
             hardware.replay_workers * (_WORKER_BYTES + REFERENCE_SLOTS * each.reference_bytes)
             for each in buffers

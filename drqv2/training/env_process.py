@@ -1,5 +1,6 @@
 """One of several training environments, in a process of its own. Its images come through shared memory."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from drqv2.envs import Environment, Step
+from drqv2.errors import UserError
 from drqv2.resources.randomness import seed_cpu
 from drqv2.training.env_runner import EnvRunner
 from replay.system.child import Child
@@ -76,6 +78,7 @@ class _SharingRunner(EnvRunner):
         super().__init__(make_env)
         self.env.seed(seed)
         seed_cpu(seed)  # the environment may have imported torch
+        self._has_seeded_torch = "torch" in sys.modules
 
     def reset(self) -> Step:
         return self._shared(super().reset())
@@ -84,5 +87,10 @@ class _SharingRunner(EnvRunner):
         return self._shared(super().step(action))
 
     def _shared(self, step: Step) -> Step:
+        if not self._has_seeded_torch and "torch" in sys.modules:
+            raise UserError(
+                "an environment imported torch in a reset or a step, too late to seed its generator; "
+                "import torch at the top of your module"
+            )
         self._frame[...] = step.frame
         return Step(self._frame[:0], *step[1:])

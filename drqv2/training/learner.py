@@ -1,5 +1,6 @@
 """Updates the agent on batches from a source."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ from drqv2.data.sources import BatchSource
 from drqv2.loggers.logger import Logger
 from drqv2.training.agent_attributes import AgentAttributes
 from drqv2.training.schedule import Schedule
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -31,12 +34,18 @@ class Learner:
     patience: int = 0
     priorities: PriorityFeedback | None = None
     attributes: AgentAttributes | None = None
+    _has_warned = False
 
     def learn(self, steps: int) -> None:
         """Take the updates of the next `steps` steps."""
         schedule, stopwatch = self.schedule, self.logger.stopwatch
         for step in schedule.take_updates(steps):
             if step < schedule.first_update_step + self.patience and not self.source.can_sample:
+                if not self._has_warned:
+                    log.warning(
+                        "the seed frames are over, but updates are left out until an episode has ended"
+                    )
+                self._has_warned = True
                 continue
             with stopwatch.replay:
                 batch = self.source.sample()

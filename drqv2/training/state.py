@@ -37,7 +37,11 @@ def restore_state(
     set_random_state(snapshot["random"])
     logger.stopwatch.restart(schedule.frame)
     log.info(f"Resuming from frame {schedule.frame:,}, with {logger.transitions:,} transitions")
-    if not schedule.step or isinstance(collector, OfflineCollector):
+    if isinstance(collector, OfflineCollector):
+        return
+    if not snapshot["replay"]:
+        schedule.first_update_step = schedule.step + seed_steps
+    if not schedule.step:
         return
     if not is_exact:
         logger.status.update(exact=False)
@@ -47,8 +51,6 @@ def restore_state(
         )
         if not schedule.updates:  # the replay must still get its seed steps, and its first episode
             schedule.first_update_step = schedule.step + max(0, seed_steps - logger.transitions)
-    if not snapshot["replay"]:
-        schedule.first_update_step = schedule.step + seed_steps
     if not (snapshot["replay"] or snapshot["config"].get("offline")):
         logger.status.update(replay_lost=True, exact=False)
         log.warning(

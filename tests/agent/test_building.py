@@ -69,3 +69,19 @@ def test_sada_resumes_exactly_without_its_folder_of_overlays(tmp_path):
     run(tmp_path / "b", *settings, "num_train_frames=60")
     shutil.rmtree(photos)
     assert_same_run(unbroken, resume(tmp_path / "b", "num_train_frames=80"))
+
+
+def test_an_unreadable_overlay_is_refused_by_a_dry_run(tmp_path):
+    (tmp_path / "torn.png").write_bytes(b"not an image")
+    settings = "agent=svea", "agent.strong_augmentation=overlay", f"agent.overlay_images='{tmp_path}'"
+    with pytest.raises(UserError, match=r"cannot read the background .*torn\.png"):
+        run(tmp_path / "run", *settings, "dry_run=true")
+
+
+def test_a_package_that_an_encoder_needs_is_not_taken_for_its_own_module(tmp_path):
+    (tmp_path / "needy.py").write_text("import a_missing_package")
+    settings = f"import_paths=['{tmp_path}']", "dry_run=true"
+    with pytest.raises(UserError, match=r"a_missing_package.*install the package"):
+        run(tmp_path / "run", *settings, "agent.encoder._target_=needy.Encoder")
+    with pytest.raises(UserError, match="add its folder to import_paths"):
+        run(tmp_path / "run", *settings, "agent.encoder._target_=absent.Encoder")

@@ -11,6 +11,7 @@ from drqv2.agent import DrQV2Agent
 from drqv2.errors import Stopped, UserError
 from drqv2.runs.status import read_status
 from examples.write_shards import write_shards
+from tests.data import stored
 from tests.training.runs import PARTS, assert_same_run, results, resume, run, snapshot
 
 SKETCH = f"[{{_target_:{PARTS}.Sketch}}]"
@@ -52,10 +53,10 @@ def test_frames_rows_and_evaluations_advance_as_they_would_online(unbroken):
 
 
 def test_every_batch_is_of_the_episodes_and_no_environment_is_built(offline, recorded, tmp_path, monkeypatch):
-    stored = [np.load(file) for file in recorded.iterdir()]
+    episodes = [np.load(file) for file in recorded.iterdir()]
     known = {
         (each["observation"][t].tobytes(), each["action"][t + 1].tobytes())
-        for each in stored
+        for each in episodes
         for t in range(8)
     }
     update, seen = DrQV2Agent.update, []
@@ -110,3 +111,23 @@ def test_init_from_goes_on_online(unbroken, tmp_path):
     run(tmp_path, f"init_from={unbroken}", NO_WORKERS, *ONLINE, "num_train_frames=20", base=SMALL)
     ours, theirs = (snapshot(folder)["agent"]["critic.Q1.4.weight"] for folder in (tmp_path, unbroken))
     assert ours.equal(theirs)
+
+
+def test_its_policy_is_scored_on_another_task(unbroken):
+    (row,) = drqv2.evaluate(unbroken, task="cartpole_balance_sparse", episodes=1)
+    assert row["task"] == "cartpole_balance_sparse"
+
+
+def test_going_online_from_frame_0_collects_the_seed_frames(offline, tmp_path):
+    drqv2.train(*offline, NO_WORKERS, run_dir=tmp_path, on_eval=lambda row: True)
+    resume(tmp_path, "offline=false", "num_seed_frames=80", f"train_wrappers={SKETCH}")
+    assert snapshot(tmp_path)["progress"]["updates"] == 10
+
+
+def test_shards_under_another_tasks_name_are_refused(tmp_path):
+    stored.write_shards(folder := tmp_path / "main" / "cartpole_swingup" / "expert", stored.make_episodes())
+    settings = "offline=true", f"demos.path={folder}", "dry_run=true"
+    with pytest.raises(UserError, match="task=cartpole_swingup would fit"):
+        run(tmp_path / "run", *settings, base=SMALL)
+    run(tmp_path / "run", *settings, "allow_mismatch=[task]", base=SMALL)
+    run(tmp_path / "run", *settings, "task=cartpole_swingup", base=SMALL[1:])

@@ -10,7 +10,7 @@ import pytest
 import drqv2
 from drqv2.errors import UserError
 from drqv2.evaluation.command import main
-from tests.training.runs import assert_same_weights, results, resume, run
+from tests.training.runs import assert_same_weights, results, resume, run, wrapped_in
 
 PARTS = "tests.evaluation.parts"
 BLIND = f"{{name:blind,wrappers:[{{_target_:{PARTS}.Blind}}]}}"
@@ -115,3 +115,16 @@ def test_a_policy_that_a_resume_scores_under_new_wrappers_scores_the_same_afterw
     ]
     assert scored == [row["episode_reward"] for row in results(copy, "eval")[-2:]]
     assert scored[0] != results(study, "eval")[-1]["episode_reward"]
+
+
+def test_the_best_policy_is_chosen_anew_when_the_wrappers_change(straight, tmp_path, caplog):
+    copy = shutil.copytree(straight, tmp_path / "run", symlinks=True)
+    earlier_best = (copy / "policies" / "best.pt").resolve()
+    stingy = wrapped_in("Stingy").replace("train_wrappers", "eval_wrappers")
+    resume(copy, "num_train_frames=180", stingy)
+    assert "chosen anew after frame 160" in caplog.text
+    resume(copy, "num_train_frames=200")
+    returns = {row["frame"]: row["episode_reward"] for row in results(copy, "eval")}
+    best = max((180, 200), key=returns.get)
+    assert returns[best] < returns[160] and earlier_best.exists()
+    assert (copy / "policies" / "best.pt").resolve().name == f"{best}.pt"

@@ -211,3 +211,12 @@ def test_a_users_encoder_is_planned_with_real_tensors(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     theirs = planned("preset=smoke", "agent.encoder._target_=reads_its_tensors.Encoder")[0]
     assert theirs.memory == planned("preset=smoke")[0].memory
+
+
+def test_an_environments_process_is_planned_above_what_was_measured():
+    def each(*overrides):
+        return planned("num_envs=2", "replay.codec=raw", *overrides)[0].memory["environments"] / 2e6
+
+    own_wrapper = "train_wrappers=[{_target_:tests.training.parts.Inflation}]"
+    for measured, planned_mb in ((163, each()), (302, each(own_wrapper)), (533, each("task=dog_walk"))):
+        assert measured < planned_mb < 1.25 * measured

@@ -23,6 +23,18 @@ class Sketch(Wrapper):
         return np.repeat(stripes.astype(np.uint8)[:, None], self.frame_shape[1], axis=1)
 
 
+class LateTorch(Wrapper):
+    def observe(self, step):
+        import torch
+
+        return step._replace(reward=torch.rand(()).item())
+
+
+class Stingy(Wrapper):
+    def observe(self, step):
+        return step._replace(reward=step.reward / 10)
+
+
 class Blank(Wrapper):
     def observe(self, step):
         return step._replace(frame=np.zeros_like(step.frame))

@@ -15,6 +15,7 @@ from tests.training.runs import (
     RENDERED,
     TINY,
     assert_same_run,
+    assert_same_weights,
     results,
     resume,
     run,
@@ -89,3 +90,26 @@ def test_a_wrapper_of_the_script_is_refused_before_a_folder_is_made(tmp_path, mo
 def test_proprioception_comes_through(tmp_path):
     run(tmp_path, "num_envs=2", wrapped_in(), "proprio=true", "eval_every_frames=null", "num_train_frames=80")
     assert np.isfinite(results(tmp_path, "train")[-2]["critic_loss"])
+
+
+def test_torch_that_is_imported_too_late_to_be_seeded_is_refused(tmp_path):
+    with pytest.raises(UserError, match="import torch at the top"):
+        run(tmp_path, "num_envs=2", wrapped_in("LateTorch"))
+
+
+def test_updates_that_wait_for_the_first_episodes_are_announced_once(tmp_path, caplog):
+    run(tmp_path, "num_envs=2", "num_seed_frames=20", "num_train_frames=60", wrapped_in())
+    assert snapshot(tmp_path)["progress"]["updates"] == 5  # of steps 20 to 28
+    assert sum("updates are left out until an episode has ended" in each for each in caplog.messages) == 1
+
+
+def test_a_gymnasium_task_with_windows_and_priorities_goes_on_exactly_from_within_a_round(tmp_path):
+    pytest.importorskip("gymnasium")
+    settings = [each for each in RENDERED if not each.startswith(("episode_frames", "eval_every"))]
+    settings += ["task=gym/InvertedDoublePendulum-v5", "num_envs=2", "eval_every_frames=null"]
+    settings += ["replay.window=2", "replay.window_images=true", "replay.priority_exponent=0.6"]
+    settings += ["agent.update_every_steps=0.5", "replay_buffer_size=1000"]
+    straight = run(tmp_path / "straight", "num_train_frames=70", base=settings)
+    resumed = resume(run(tmp_path / "resumed", "num_train_frames=54", base=settings), "num_train_frames=70")
+    assert results(straight, "train") == results(resumed, "train") != []
+    assert_same_weights(straight, resumed)
