@@ -36,9 +36,10 @@ class AsGymnasium(gymnasium.Env):
         return step.frame, step.reward, False, step.last, {"frames": step.frames}
 
 
-def ours(task: str, envs: int) -> float:
+def ours(task: str, envs: int, variables: dict[str, str]) -> float:
     from speed.measurements import SCRIPTS, run_trainer, time_spent
 
+    os.environ.update(variables)
     start, stop = (count * envs * EPISODE_FRAMES for count in (2, 2 + EPISODES))
     settings = [f"task={task}", f"num_envs={envs}", f"episode_frames={EPISODE_FRAMES}", "num_seed_frames=0"]
     stand_in = ["agent._target_=speed.fast_machine.QueuingAgent", f"import_paths=['{SCRIPTS}']", "threads=1"]
@@ -68,11 +69,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     task, envs = arguments.task, arguments.envs
+    one_thread = {"LP_NUM_THREADS": "0"}  # otherwise Mesa spreads even one environment over the cores
     sides = {
-        "num_envs=1": partial(ours, task, 1),
-        f"num_envs={envs}": partial(ours, task, envs),
+        "num_envs=1": partial(ours, task, 1, {}),
+        "num_envs=1, LP_NUM_THREADS=0": partial(ours, task, 1, one_thread),
+        f"num_envs={envs}": partial(ours, task, envs, {}),
         "AsyncVectorEnv": partial(theirs, task, envs, {}),
-        "AsyncVectorEnv, LP_NUM_THREADS=0": partial(theirs, task, envs, {"LP_NUM_THREADS": "0"}),
+        "AsyncVectorEnv, LP_NUM_THREADS=0": partial(theirs, task, envs, one_thread),
     }
     rounds = [[in_own_process(side) for side in sides.values()] for _ in range(arguments.rounds)]
     rates = dict(zip(sides, map(list, zip(*rounds, strict=True)), strict=True))
