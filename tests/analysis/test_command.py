@@ -57,7 +57,7 @@ def report(tmp_path_factory):
 @pytest.mark.slow
 def test_the_page_needs_no_other_file(report):
     links = Page(report / "report.html").links
-    assert sum(link.startswith("data:image/png") for link in links) == 5
+    assert sum(link.startswith("data:image/png") for link in links) == 6
     assert all(link.startswith(("data:", "#")) for link in links)
 
 

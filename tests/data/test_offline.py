@@ -12,7 +12,16 @@ from drqv2.errors import Stopped, UserError
 from drqv2.runs.status import read_status
 from examples.write_shards import write_shards
 from tests.data import stored
-from tests.training.runs import PARTS, assert_same_run, results, resume, run, snapshot
+from tests.training.runs import (
+    PARTS,
+    assert_same_run,
+    assert_same_training,
+    assert_same_weights,
+    results,
+    resume,
+    run,
+    snapshot,
+)
 
 SKETCH = f"[{{_target_:{PARTS}.Sketch}}]"
 SMALL = [
@@ -102,7 +111,9 @@ def test_it_goes_on_online_with_the_episodes_in_every_batch(unbroken, tmp_path):
     assert all("episode_reward" in row for row in rows[6:]) and "replay_lost" not in read_status(whole)
     assert snapshot(whole)["progress"]["updates"] == 40
     resume(broken, *online, "num_train_frames=150", "eval_every_frames=null")
-    assert_same_run(whole, resume(broken, "num_train_frames=180", "eval_every_frames=60"))
+    assert_same_training(whole, resume(broken, "num_train_frames=180", "eval_every_frames=60"))
+    assert_same_weights(whole, broken)
+    assert results(whole, "eval") == results(broken, "eval")
     with pytest.raises(UserError, match="offline=True would change the experiment"):
         resume(whole, "offline=true")
 

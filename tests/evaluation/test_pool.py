@@ -68,7 +68,7 @@ def test_returns_are_those_of_a_plain_loop(pool, wrappers):
     setup = small_setup(*wrappers)._replace(has_user_code=False)
     episodes = play(pool, setup)[PLAIN]
     assert [episode.reward for episode in episodes] == play_in_series(setup) == returns(pool, None)
-    assert len(set(episodes)) == 4 and {episode[1:] for episode in episodes} == {(6, False, None)}
+    assert len(set(episodes)) == 4 and {episode[1:4] for episode in episodes} == {(6, False, None)}
 
 
 @pytest.mark.slow
@@ -159,7 +159,7 @@ def test_diverged_physics_ends_only_its_episode_if_asked(pool):
     plain = play(pool, small_setup())[PLAIN]
     episodes = play(pool, small_setup(partial(Accident, what="explode"), skip_diverged=True))[PLAIN]
     assert [episodes[0], *episodes[2:]] == [plain[0], *plain[2:]]
-    assert episodes[1][1:] == (4, True, None) and 0 < episodes[1].reward < plain[1].reward
+    assert episodes[1][1:4] == (4, True, None) and 0 < episodes[1].reward < plain[1].reward
 
 
 ERRORS = [

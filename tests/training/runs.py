@@ -80,9 +80,9 @@ def snapshot(folder, name="snapshot.pt"):
     return torch.load(folder / name, weights_only=True)
 
 
-def results(folder, name):
+def results(folder, name, without=()):
     """A table without its times and memory."""
-    varying = ("fps", "_time", "_mb")
+    varying = ("fps", "_time", "_mb", *without)
     rows = read_table(folder / f"{name}.csv")
     return [{key: value for key, value in row.items() if not key.endswith(varying)} for row in rows]
 
@@ -90,6 +90,11 @@ def results(folder, name):
 def assert_same_weights(one, other):
     ours, theirs = (list(tensors_in(snapshot(folder)["agent"])) for folder in (one, other))
     assert ours and all(torch.equal(a, b) for a, b in zip(ours, theirs, strict=True))
+
+
+def assert_same_training(one, other):
+    """For runs that were evaluated at different frames, which `value_gap` shows."""
+    assert results(one, "train", ["value_gap"]) == results(other, "train", ["value_gap"]) != []
 
 
 def assert_same_run(one, other):

@@ -9,12 +9,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from drqv2.errors import DivergenceError, UserError
 from drqv2.evaluation import periodic as evaluations
+from drqv2.runs.columns import HEALTH_COLUMNS
 from drqv2.runs.csv_reading import read_table
 from drqv2.runs.status import read_status
 from tests.training.runs import (
     PARTS,
     RENDERED,
     assert_same_run,
+    assert_same_training,
     assert_same_weights,
     command,
     results,
@@ -35,10 +37,14 @@ def test_the_tables_have_upstreams_columns_and_memory_beside_them(straight):
     assert [row["frame"] for row in train] == [60, 80, 100, 120, 140, 160]
     assert [(row["frame"], row["episode"]) for row in evals] == [(0, 0), (60, 3), (120, 6), (160, 8)]
     for row in train:
-        assert row.keys() == COMMON | MEANS | MEMORY | TIMES | {"buffer_size", "fps"}
+        assert row.keys() | {"value_gap"} == COMMON | MEANS | MEMORY | TIMES | {
+            "buffer_size",
+            "fps",
+            *HEALTH_COLUMNS,
+        }
         assert (row["episode_length"], row["buffer_size"], row["step"]) == (20, 30, row["frame"] / 2)
         assert 0 < row["replay_used_mb"] <= row["replay_reserved_mb"] < row["pss_mb"] <= row["tree_rss_mb"]
-    assert all(row.keys() == COMMON | MEMORY for row in evals)
+    assert all(row.keys() == COMMON | MEMORY | {"discounted_return"} for row in evals)
     assert snapshot(straight)["progress"]["updates"] == 30  # at steps 20, 22, ... 78
     assert read_status(straight)["state"] == "done"
 
@@ -86,7 +92,7 @@ def test_how_a_run_is_carried_out_does_not_change_it(straight, tmp_path, overrid
 def test_evaluating_changes_neither_training_nor_other_evaluations(straight, tmp_path, every):
     folder = run(tmp_path, f"eval_every_frames={every}")
     assert_same_weights(straight, folder)
-    assert results(folder, "train") == results(straight, "train")
+    assert_same_training(folder, straight)
     shared = [row for row in results(folder, "eval") if row["frame"] in (0, 60, 120, 160)]
     assert shared == ([] if every == "null" else results(straight, "eval"))
 

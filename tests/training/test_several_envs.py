@@ -15,6 +15,7 @@ from tests.training.runs import (
     RENDERED,
     TINY,
     assert_same_run,
+    assert_same_training,
     assert_same_weights,
     results,
     resume,
@@ -47,7 +48,7 @@ def test_a_stop_within_a_round_and_the_fast_path_change_nothing(three, tmp_path)
     drqv2.train(*THREE, "eval_every_frames=62", run_dir=tmp_path, on_eval=lambda row: row["frame"] == 62)
     assert snapshot(tmp_path)["progress"]["step"] == 31  # two environments have an action waiting
     resume(tmp_path, "replay.device_cache=true", "overlap_env=false")
-    assert results(tmp_path, "train") == results(three, "train")
+    assert_same_training(tmp_path, three)
     assert read_status(tmp_path).get("exact", True)
 
 
