@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 from drqv2 import targets
 from drqv2.config import Config
 from drqv2.data import cache_bytes
@@ -26,6 +28,7 @@ _LIBRARY_BYTES = 320e6  # Python and torch
 _WORKER_BYTES = 20e6
 _WORKER_LIBRARY_BYTES = 30e6  # Python and NumPy, which PSS counts once
 _ENV_PROCESS_BYTES = 80e6  # beside its environment
+_CUDA_BUILD_BYTES = 150e6  # more for torch's CUDA build on a CPU: in each process, and once in shared files
 # Allowances, not measurements.
 _CUDA_LIBRARY_BYTES = 2.5e9
 _CUDA_CONTEXT_BYTES = 0.5e9  # on the card, of each further process
@@ -138,10 +141,14 @@ def make_plan(
     priorities = 11 * layout.rows * (layout.settings.priority_exponent is not None)
     first_env, env = spec.memory_bytes
     libraries = _LIBRARY_BYTES + max(first_env - env, 0) + _CUDA_LIBRARY_BYTES * hardware.is_cuda
+    cuda_build = _CUDA_BUILD_BYTES if torch.version.cuda and not hardware.is_cuda else 0
+    libraries += 2 * cuda_build
     evaluators = max(1, hardware.eval_workers) if config.eval_every_frames else 0
     env_targets = [node["_target_"] for _, node in targets.target_nodes([config.env, config.train_wrappers])]
     may_import_torch = any(not target.startswith("drqv2.") for target in env_targets)
-    env_process = env + _ENV_PROCESS_BYTES + _TORCH_BYTES[hardware.device.type] * may_import_torch
+    env_process = (
+        env + _ENV_PROCESS_BYTES + (_TORCH_BYTES[hardware.device.type] + cuda_build) * may_import_torch
+    )
     memory = {
         "replay": 0 if config.replay.dir else layout.reserved_bytes,
         "demos": demos.reserved_bytes if demos else 0,
@@ -157,7 +164,7 @@ def make_plan(
             for each in buffers
         ),
         "evaluation": evaluators * (env + agent.state)
-        + hardware.eval_workers * EVALUATION_WORKER_BYTES[hardware.device.type],
+        + hardware.eval_workers * (EVALUATION_WORKER_BYTES[hardware.device.type] + cuda_build),
         "trackers": len(config.loggers) * _TRACKER_BYTES,
     }
     memory = {

@@ -13,7 +13,7 @@ from typing import Any
 
 from drqv2.errors import UserError
 
-SECTIONS = ("parts", "training", "loop", "pipeline", "evaluation")
+SECTIONS = ("parts", "training", "loop", "pipeline", "evaluation", "health")
 Figures = dict[str, float]
 
 
@@ -89,6 +89,12 @@ def benchmark(overrides: list[str], sections: list[str], rounds: int, episode_fr
     if "evaluation" in sections:
         compare("evaluation, ms", interleaved(measurements.evaluation, rounds, overrides), "evaluation")
         notes.append("The evaluation's baseline is one worker, against two.")
+    if "health" in sections:
+        cost = in_own_process(measurements.health_cost, overrides)
+        notes.append(
+            f"The health columns take {1e3 * cost['health']:.1f} ms, which is {cost['share']:.2%} "
+            "of the updates between two measurements."
+        )
     print("", *notes, sep="\n")
 
 

@@ -213,10 +213,19 @@ def test_a_users_encoder_is_planned_with_real_tensors(tmp_path, monkeypatch):
     assert theirs.memory == planned("preset=smoke")[0].memory
 
 
-def test_an_environments_process_is_planned_above_what_was_measured():
+def test_an_environments_process_is_planned_above_what_was_measured(monkeypatch):
     def each(*overrides):
         return planned("num_envs=2", "replay.codec=raw", *overrides)[0].memory["environments"] / 2e6
 
+    monkeypatch.setattr(torch.version, "cuda", None)
     own_wrapper = "train_wrappers=[{_target_:tests.training.parts.Inflation}]"
     for measured, planned_mb in ((163, each()), (302, each(own_wrapper)), (533, each("task=dog_walk"))):
         assert measured < planned_mb < 1.25 * measured
+
+
+def test_torchs_cuda_build_is_counted_on_the_cpu_too(monkeypatch):
+    totals = []
+    for version in (None, "13.0"):
+        monkeypatch.setattr(torch.version, "cuda", version)
+        totals.append(planned("eval_workers=1")[0].total)
+    assert totals[1] - totals[0] == 450e6

@@ -25,6 +25,7 @@ from drqv2.config import Config, compose
 from drqv2.envs import action_size
 from drqv2.evaluation.pool import EvaluationPool
 from drqv2.evaluation.request import Request, Setup
+from drqv2.loggers.health import UPDATES_APART, Health
 from drqv2.resources.hardware import Hardware
 
 SCRIPTS = Path(__file__).resolve().parents[1]
@@ -92,6 +93,21 @@ def parts(overrides: list[str], baseline: bool) -> Figures:
     }
     env.close()
     return {name: median(values) for name, values in times.items()}
+
+
+def health_cost(overrides: list[str]) -> Figures:
+    config, device = prepare(overrides)
+    agent, batch = make_agent(config, device, config.precision), on_device(random_batch(config), device)
+    health = Health(agent)
+
+    def measure() -> None:
+        health.offer(batch, updates=0)
+        health.measure_if_due()
+        health.columns(0)
+
+    calls = measure, partial(agent.update, batch, 0)
+    measuring, update = (median(floor.seconds(call, device, 7)) for call in calls)
+    return {"health": measuring, "share": measuring / (UPDATES_APART * update)}
 
 
 def training(overrides: list[str], baseline: bool, episode_frames: int) -> Figures:
