@@ -40,7 +40,7 @@ def marks(run: Run, group: Group) -> list[str]:
     odd_commit = run.commits and tuple(run.commits) != commits.most_common(1)[0][0]
     found = [
         run.diagnosis and f"dead: {run.diagnosis.symptom.name}",
-        run.stopped_at and "stopped early, with its last return carried on",
+        run.stopped_at and "stopped early",
         learning,
         not len(run.returns) and "no evaluation yet",
         {row["frame"] for row in run.evaluations} - set(run.returns.x) and "an evaluation has no return",
