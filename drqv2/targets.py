@@ -124,6 +124,11 @@ def find_env_factory(target: str) -> Callable[..., Any]:
     return found
 
 
+def names_users_code(values: Any) -> bool:
+    """Whether any `_target_` in these values is not one of this project's."""
+    return any(not node["_target_"].startswith("drqv2.") for _, node in target_nodes(values))
+
+
 def _import(target: str) -> Any:
     module, _, name = str(target).rpartition(".")
     package = module.partition(".")[0]

@@ -61,7 +61,7 @@ def make_agent(config: Config, device: str, precision: str | None = None) -> Age
 
 def has_users_code(config: Config) -> bool:
     """Whether the agent, or any part of it, is not one of this project's."""
-    return not all(node["_target_"].startswith("drqv2.") for _, node in targets.target_nodes(config.agent))
+    return targets.names_users_code(config.agent)
 
 
 def make_learner(

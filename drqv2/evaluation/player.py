@@ -108,9 +108,8 @@ class Player:
                 except PhysicsDivergenceError:
                     if not self._setup.skip_diverged:
                         raise
-                    return Episode(
-                        float(reward), frames, True, None, mean_discounted_return(rewards, discounts)
-                    )
+                    value = mean_discounted_return(rewards, discounts)
+                    return Episode(float(reward), frames, diverged=True, discounted_return=value)
                 video.film(self._env.render)
                 obs, reward, frames = stack.observe(step), reward + step.reward, frames + step.frames
                 rewards.append(float(step.reward))
@@ -121,7 +120,8 @@ class Player:
         if record:
             self._record(record, number, steps, np.array(actions))
         success = None if step.extras.get("success") is None else float(step.extras["success"])
-        return Episode(float(reward), frames, False, success, mean_discounted_return(rewards, discounts))
+        value = mean_discounted_return(rewards, discounts)
+        return Episode(float(reward), frames, success=success, discounted_return=value)
 
     def _unused_agent(self) -> Agent:
         """Return an agent that is as if it had never acted. A user's may have memory, or adapt as it acts."""

@@ -144,8 +144,7 @@ def make_plan(
     cuda_build = _CUDA_BUILD_BYTES if torch.version.cuda and not hardware.is_cuda else 0
     libraries += 2 * cuda_build
     evaluators = max(1, hardware.eval_workers) if config.eval_every_frames else 0
-    env_targets = [node["_target_"] for _, node in targets.target_nodes([config.env, config.train_wrappers])]
-    may_import_torch = any(not target.startswith("drqv2.") for target in env_targets)
+    may_import_torch = targets.names_users_code([config.env, config.train_wrappers])
     env_process = (
         env + _ENV_PROCESS_BYTES + (_TORCH_BYTES[hardware.device.type] + cuda_build) * may_import_torch
     )

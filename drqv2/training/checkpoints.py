@@ -34,12 +34,11 @@ class Checkpoints:
         self.snapshots.save()
         self.evaluations.resume()
 
-    @property
-    def run_is_over(self) -> bool:
+    def end_if_dead(self) -> None:
+        """Make this step the schedule's last, if the run is dead and the user asked for that."""
         if self.stop_if_dead and self.logger.examination.diagnosis and not self.schedule.finished:
             log.info(f"Stopping at frame {self.schedule.frame:,}, because of stop_if_dead=true")
             self.schedule.total_steps = self.schedule.step
-        return self.schedule.finished
 
     def before_step(self) -> None:
         """Save if that is due, stop if the run must, and evaluate if that is due."""

@@ -27,9 +27,11 @@ class Trainer:
     def run(self) -> None:
         """Train to the end. Raises `Interrupted`, `DivergenceError` or `UserError`, after saving."""
         with self.checkpoints:
-            while not self.checkpoints.run_is_over:
+            self.checkpoints.end_if_dead()  # a resumed run may be dead already
+            while not self.schedule.finished:
                 self.checkpoints.before_step()
                 self.checkpoints.guard(self.step)
+                self.checkpoints.end_if_dead()
             self.checkpoints.finish()
 
     def step(self) -> None:
